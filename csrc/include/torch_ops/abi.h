@@ -1,0 +1,72 @@
+// The binary contract between a host (PyTorch, NumPy, TensorFlow) and a kernel.
+//
+// The host owns everything that a call points to, for the length of the call. No exception crosses
+// in either direction. Released fields never move: a later version only appends.
+#pragma once
+
+#include <stdint.h>
+
+#define TORCH_OPS_ABI_VERSION 1
+
+extern "C" {
+
+enum torch_ops_dtype : int32_t {
+  TORCH_OPS_BOOL = 0,
+  TORCH_OPS_UINT8 = 1,
+  TORCH_OPS_INT8 = 2,
+  TORCH_OPS_INT16 = 3,
+  TORCH_OPS_INT32 = 4,
+  TORCH_OPS_INT64 = 5,
+  TORCH_OPS_FLOAT16 = 6,
+  TORCH_OPS_BFLOAT16 = 7,
+  TORCH_OPS_FLOAT32 = 8,
+  TORCH_OPS_FLOAT64 = 9,
+  TORCH_OPS_COMPLEX64 = 10,
+  TORCH_OPS_COMPLEX128 = 11,
+};
+
+enum torch_ops_status : int32_t {
+  TORCH_OPS_OK = 0,
+  TORCH_OPS_RUNTIME_ERROR = 1,
+  TORCH_OPS_INDEX_ERROR = 2,
+};
+
+struct torch_ops_tensor {
+  void* data;
+  const int64_t* sizes;
+  const int64_t* strides;  // in elements
+  int32_t rank;            // -1 for an optional tensor that was not given
+  torch_ops_dtype dtype;
+};
+
+// The definition says which member holds the value.
+struct torch_ops_attribute {
+  double real;
+  int64_t integer;    // also a bool, and the length of `items`
+  const void* items;  // the chars of a string, or the int64_t or double elements of a list
+};
+
+typedef void (*torch_ops_task)(void* context, int64_t begin, int64_t end);
+
+struct torch_ops_call {
+  int32_t abi_version;
+  int32_t threads;                        // how many tasks `parallel_for` can run at once
+  const torch_ops_tensor* tensors;        // the inputs, then the outputs
+  const torch_ops_attribute* attributes;  // in the order of the parameters
+  const int64_t* sizes;                   // the named sizes, then the batch extents
+  void* stream;                           // the cudaStream_t, or null on the CPU
+  void* host;                             // the host's own state
+
+  // Covers [begin, end) with disjoint ranges of at least `grain`, and returns when all are done.
+  void (*parallel_for)(const torch_ops_call* call, int64_t begin, int64_t end, int64_t grain,
+                       torch_ops_task task, void* context);
+  // Uninitialised memory on the call's device, aligned to 64 bytes, that lives until the kernel
+  // returns. Only the calling thread may ask. Null means that the host has recorded a failure.
+  void* (*workspace)(const torch_ops_call* call, int64_t bytes);
+  // Records a failure, from any thread. The first is raised once the kernel has returned.
+  void (*fail)(const torch_ops_call* call, torch_ops_status status, const char* message);
+};
+
+typedef void (*torch_ops_kernel)(const torch_ops_call* call);
+
+}  // extern "C"
