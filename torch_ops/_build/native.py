@@ -1,0 +1,110 @@
+"""Builds the native half of the package: `libtorch_ops.so` and its bindings, `_C`.
+
+`setup.py`, `make build` and the loader's rebuild for another PyTorch all take these steps. This
+folder imports neither PyTorch nor the rest of the package, so it works before they do.
+"""
+
+import filecmp
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from .layout import PACKAGE, SOURCES
+from .ninja import Step, ninja_command, write_ninja
+from .pytorch import python_abi, torch_build, torch_cflags, torch_ldflags
+from .toolchain import find_compiler
+
+LIBRARY = "libtorch_ops.so"
+BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
+STAMP = "_C.json"
+
+_CFLAGS = ["-fPIC", "-pipe", "-Wall", "-fno-semantic-interposition", "-Icsrc", "-Icsrc/include"]
+
+
+def current_stamp() -> dict[str, object]:
+    """What a runtime built now would be tied to."""
+    return {"torch": torch_build(), "python": python_abi()}
+
+
+def compile_steps(sources: Sequence[str], flags: Sequence[str]) -> list[Step]:
+    compiler = find_compiler()
+    if (ccache := shutil.which("ccache")) and len(compiler) == 1:
+        compiler = [ccache, *compiler]
+    flags = [*_CFLAGS, *flags, *os.environ.get("TORCH_OPS_NATIVE_FLAGS", "").split()]
+    return [Step("compile", f"objects/{source}.o", [source], compiler, flags) for source in sources]
+
+
+def link_step(output: str, inputs: Sequence[Step], flags: Sequence[str]) -> Step:
+    flags = [*flags, *os.environ.get("TORCH_OPS_NATIVE_FLAGS", "").split()]
+    return Step("link", output, [step.output for step in inputs], find_compiler(), flags)
+
+
+def sources_of(part: str) -> list[str]:
+    return sorted(str(path.relative_to(SOURCES.parent)) for path in (SOURCES / part).rglob("*.cpp"))
+
+
+def native_steps() -> list[Step]:
+    # The compiler's flags name no PyTorch, so ccache keeps its objects across versions.
+    core = compile_steps(sources_of("compiler"), ["-O2", "-std=c++17"])
+    core += compile_steps(sources_of("runtime"), ["-O2", "-fopenmp", *torch_cflags()])
+    library = link_step(
+        LIBRARY,
+        core,
+        ["-shared", "-fopenmp", f"-Wl,-soname,{LIBRARY}", *torch_ldflags(), "-ldl", "-Wl,-z,defs"],
+    )
+    bindings = compile_steps(
+        sources_of("python"),
+        ["-O1", "-fvisibility=hidden", "-DTORCH_EXTENSION_NAME=_C", *torch_cflags(python=True)],
+    )
+    module = link_step(
+        BINDINGS,
+        [*bindings, library],
+        ["-shared", "-Wl,-rpath,$ORIGIN", *torch_ldflags(python=True)],
+    )
+    return [*bindings, *core, library, module]
+
+
+def link_sources(folder: Path) -> None:
+    """Makes `csrc` a relative path in every build folder, so that all of them share ccache hits."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "csrc").unlink(missing_ok=True)
+    (folder / "csrc").symlink_to(SOURCES)
+
+
+def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[str] = ()) -> None:
+    link_sources(folder)
+    write_ninja(folder, steps, incremental=True)
+    command = ninja_command(folder)
+    with open(folder / "compile_commands.json", "wb") as database:
+        subprocess.run([*command, "-t", "compdb", "compile"], stdout=database, check=True)
+    subprocess.run([*command, *targets], check=True)
+
+
+def install(folder: Path, package: Path) -> None:
+    """Moves a finished build into `package`. A process that has the old files loaded goes on."""
+    (folder / STAMP).write_text(json.dumps(current_stamp()))
+    package.mkdir(parents=True, exist_ok=True)
+    for name in (LIBRARY, BINDINGS, STAMP):
+        if not (package / name).exists() or not filecmp.cmp(folder / name, package / name):
+            shutil.copy2(folder / name, package / f"{name}.new")
+            os.replace(package / f"{name}.new", package / name)
+
+
+def main(targets: Sequence[str]) -> None:
+    """`make build`: builds a checkout in place, or only the given ninja targets."""
+    folder = SOURCES.parent / "build" / "native"
+    try:
+        build_incrementally(folder, native_steps(), targets)
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
+    if not targets:
+        install(folder, PACKAGE)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

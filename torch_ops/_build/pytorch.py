@@ -1,0 +1,49 @@
+"""What code that includes PyTorch's C++ headers needs, found without importing PyTorch."""
+
+import functools
+import re
+import runpy
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+from .errors import BuildError
+
+
+@functools.cache
+def torch_folder() -> Path:
+    spec = find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise BuildError("found no PyTorch in this environment. Install it: pip install torch")
+    return Path(spec.origin).parent
+
+
+@functools.cache
+def torch_build() -> dict[str, str]:
+    """Identifies the PyTorch binary: code compiled against one must not load under another."""
+    facts = runpy.run_path(str(torch_folder() / "version.py"))
+    return {"version": str(facts["__version__"]), "commit": str(facts["git_version"])}
+
+
+def python_abi() -> str:
+    return str(sysconfig.get_config_var("SOABI"))
+
+
+def torch_standard() -> str:
+    release = tuple(map(int, re.findall(r"\d+", torch_build()["version"])[:2]))
+    return "-std=c++20" if release >= (2, 14) else "-std=c++17"
+
+
+def torch_cflags(python: bool = False) -> list[str]:
+    include = torch_folder() / "include"
+    folders = [str(include), str(include / "torch/csrc/api/include")]
+    if python:
+        folders.append(sysconfig.get_path("include", scheme="posix_prefix"))
+    return [torch_standard(), *(word for folder in folders for word in ("-isystem", folder))]
+
+
+def torch_ldflags(python: bool = False, cuda: bool = False) -> list[str]:
+    libraries = ["c10", "torch_cpu"]
+    libraries += ["c10_cuda", "torch_cuda"] if cuda else []
+    libraries += ["torch_python"] if python else []
+    return [f"-L{torch_folder() / 'lib'}", *(f"-l{library}" for library in libraries)]

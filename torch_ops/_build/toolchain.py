@@ -1,0 +1,93 @@
+"""Finds the compilers and ninja, and tells one compiler from another without starting it."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from .errors import BuildError
+
+_COMPILER_REMEDY = (
+    "Install GCC 11+ or Clang 14+ (on Debian or Ubuntu: apt install g++), or set CXX to one."
+)
+_LARGEST_SCRIPT = 1 << 16
+
+
+def _which(name: str, extra_folders: Sequence[str] = ()) -> str | None:
+    found = shutil.which(name, path=os.pathsep.join([*extra_folders, *os.get_exec_path()]))
+    return found and os.path.abspath(found)
+
+
+def find_compiler() -> list[str]:
+    """The command that runs the C++ compiler. `CXX` may hold a wrapper, as in `ccache g++`."""
+    setting = os.environ.get("CXX", "").strip()
+    if not setting:
+        for name in ("c++", "g++", "clang++"):
+            if found := _which(name):
+                return [found]
+        raise BuildError(f"found no C++ compiler (c++, g++ or clang++) on PATH. {_COMPILER_REMEDY}")
+    try:
+        words = [setting] if _which(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise BuildError(f"CXX={setting!r} is not a command: {error}.") from None
+    if not _which(words[0]):
+        raise BuildError(f"found no C++ compiler {words[0]!r}, which CXX names. {_COMPILER_REMEDY}")
+    return [_which(word) or word for word in words]
+
+
+def is_gcc(command: Sequence[str]) -> bool:
+    names = [os.path.basename(os.path.realpath(word)) for word in command if os.path.isabs(word)]
+    return any("g++" in name and "clang" not in name for name in names)
+
+
+def find_ninja() -> str:
+    """The environment's own ninja, whether or not the environment is activated."""
+    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
+    if (package := find_spec("ninja")) and package.origin:
+        # <prefix>/lib/python3.x/site-packages/ninja/__init__.py, as under `pip install --user`.
+        folders.append(os.path.normpath(os.path.join(package.origin, *[os.pardir] * 5, "bin")))
+    if found := _which("ninja", folders):
+        return found
+    raise BuildError(f"found no ninja. Install it: {sys.executable} -m pip install ninja")
+
+
+def find_nvcc() -> str:
+    """CUDA's compiler: under `CUDA_HOME` or `CUDA_PATH`, on PATH, or in its usual folder."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    if home:
+        found = _which(os.path.join(home, "bin", "nvcc"))
+    else:
+        found = _which("nvcc") or _which("/usr/local/cuda/bin/nvcc")
+    if found:
+        return found
+    raise BuildError(
+        f"found no nvcc {f'in {home}/bin' if home else 'on PATH'}, and a CUDA kernel needs it. "
+        "Install the CUDA toolkit and set CUDA_HOME to its folder."
+    )
+
+
+def _describe_program(path: str) -> tuple[str, int, int | str]:
+    real = os.path.realpath(path)
+    status = os.stat(real)
+    if status.st_size > _LARGEST_SCRIPT or not os.access(real, os.R_OK):
+        return real, status.st_size, status.st_mtime_ns
+    with open(real, "rb") as script:
+        return real, status.st_size, hashlib.sha256(script.read()).hexdigest()
+
+
+def identify(command: Sequence[str]) -> list[object]:
+    """A value that changes when another program comes to stand behind `command`."""
+    identity: list[object] = []
+    for word in command:
+        if not os.path.isabs(word) or not os.path.isfile(word):
+            identity.append(word)
+            continue
+        # A wrapper that poses as the compiler runs the next program of its name on PATH.
+        namesakes = (os.path.join(folder, os.path.basename(word)) for folder in os.get_exec_path())
+        programs = [word, *filter(os.path.isfile, namesakes)]
+        identity.extend(dict.fromkeys(map(_describe_program, programs)))
+    return identity
