@@ -1,0 +1,76 @@
+// What generated code uses to call a hand-written function from the C ABI.
+#pragma once
+
+#include <torch_ops/abi.h>
+#include <torch_ops/kernel.h>
+
+namespace torch_ops::detail {
+
+// Runs the user's code, and reports whatever it throws to the host.
+template <class Function>
+void run_guarded(const torch_ops_call* call, Function function) {
+  const CurrentCallScope scope(call);
+  try {
+    function();
+  } catch (const Failure& failure) {
+    call->fail(call, failure.status(), failure.what());
+  } catch (const std::exception& exception) {
+    call->fail(call, TORCH_OPS_RUNTIME_ERROR, exception.what());
+  } catch (const char* message) {
+    call->fail(call, TORCH_OPS_RUNTIME_ERROR, message);
+  } catch (...) {
+    call->fail(call, TORCH_OPS_RUNTIME_ERROR, "the kernel threw something not a std::exception");
+  }
+}
+
+// Unpack<T>::from makes the C++ argument of type T out of a tensor or an attribute.
+template <class T>
+struct Unpack {
+  static T from(const torch_ops_attribute& attribute, const char* /*name*/) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return attribute.real;
+    } else if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(attribute.integer);
+    } else {
+      using Items = decltype(T().data());
+      return T(static_cast<Items>(attribute.items), attribute.integer);
+    }
+  }
+};
+
+template <class T, int Rank>
+struct Unpack<View<T, Rank>> {
+  static View<T, Rank> from(const torch_ops_tensor& tensor, const char* name) {
+    return {static_cast<T*>(tensor.data), tensor.sizes, tensor.strides, name};
+  }
+};
+
+template <class T>
+struct Unpack<std::optional<T>> {
+  static std::optional<T> from(const torch_ops_tensor& tensor, const char* name) {
+    if (tensor.rank < 0) return std::nullopt;
+    return Unpack<T>::from(tensor, name);
+  }
+};
+
+// C++ would silently truncate a float attribute that meets an integer parameter. A parameter is an
+// integer if it accepts the first of these types and, unlike a template's, not the second.
+struct AnyInteger {
+  template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
+  operator T() const;
+};
+struct Unconvertible {};
+
+template <class Probe>
+inline constexpr bool kTakesInteger =
+    std::is_invocable_v<Probe, AnyInteger> && !std::is_invocable_v<Probe, Unconvertible>;
+
+#ifdef __CUDACC__
+inline void check_launch() {
+  const cudaError_t error = cudaGetLastError();
+  if (error == cudaSuccess) return;
+  throw Failure(TORCH_OPS_RUNTIME_ERROR, "CUDA error: ", cudaGetErrorString(error));
+}
+#endif
+
+}  // namespace torch_ops::detail
