@@ -65,8 +65,44 @@ struct torch_ops_call {
   void* (*workspace)(const torch_ops_call* call, int64_t bytes);
   // Records a failure, from any thread. The first is raised once the kernel has returned.
   void (*fail)(const torch_ops_call* call, torch_ops_status status, const char* message);
+
+  // Only for a kernel declared without shapes, whose `tensors` are just its inputs: makes dense
+  // output `index` and describes it until the kernel returns. Null means a recorded failure.
+  const torch_ops_tensor* (*allocate_output)(const torch_ops_call* call, int32_t index,
+                                             torch_ops_dtype dtype, int32_t rank,
+                                             const int64_t* sizes);
+  int32_t shapes_only;  // nonzero if such a kernel must allocate and return: no tensor has data
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);
+
+// Takes a host's own tensors apart into a copy of `call`, and runs a kernel on that. For PyTorch
+// `arguments` is a torch_ops_aten_arguments. With aten=True it is instead a
+// std::vector<c10::IValue> of the parameters, which the wrapper replaces with the results.
+typedef void (*torch_ops_wrapper)(const torch_ops_call* call, void* arguments);
+
+struct torch_ops_entry {
+  const char* key;            // says what is computed, on which dtypes, layout and device
+  torch_ops_kernel kernel;    // null with aten=True
+  torch_ops_wrapper wrapper;  // for the host that the library was generated for
+};
+
+// The kernels of one generated file.
+struct torch_ops_table {
+  int64_t entry_count;
+  const torch_ops_entry* entries;
+};
+
+struct torch_ops_manifest {
+  int32_t abi_version;
+  int32_t definition_count;
+  const char* const* definitions;  // serialised; empty in a library built just in time
+  int32_t table_count;
+  const torch_ops_table* const* tables;  // only those that this machine can run
+};
+
+// The one symbol that a library exports. What it returns lives as long as the library.
+#define TORCH_OPS_MANIFEST_SYMBOL "torch_ops_get_manifest"
+__attribute__((visibility("default"))) const torch_ops_manifest* torch_ops_get_manifest();
 
 }  // extern "C"
