@@ -2,6 +2,19 @@
 
 from .errors import BuildError
 from .layout import VERSION, include_path
+from .levels import LEVELS, Level, best_level
+from .library import BuildRequest, build_library, load_library
 from .templates import render
 
-__all__ = ["VERSION", "BuildError", "include_path", "render"]
+__all__ = [
+    "LEVELS",
+    "VERSION",
+    "BuildError",
+    "BuildRequest",
+    "Level",
+    "best_level",
+    "build_library",
+    "include_path",
+    "load_library",
+    "render",
+]

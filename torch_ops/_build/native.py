@@ -14,9 +14,10 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
+from .cache import Recipe, obtain
 from .layout import PACKAGE, SOURCES
 from .ninja import Step, ninja_command, write_ninja
-from .pytorch import python_abi, torch_build, torch_cflags, torch_ldflags
+from .pytorch import binary_interface, torch_build, torch_cflags, torch_ldflags
 from .toolchain import find_compiler
 
 LIBRARY = "libtorch_ops.so"
@@ -24,11 +25,6 @@ BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
 
 _CFLAGS = ["-fPIC", "-pipe", "-Wall", "-fno-semantic-interposition", "-Icsrc", "-Icsrc/include"]
-
-
-def current_stamp() -> dict[str, object]:
-    """What a runtime built now would be tied to."""
-    return {"torch": torch_build(), "python": python_abi()}
 
 
 def compile_steps(sources: Sequence[str], flags: Sequence[str]) -> list[Step]:
@@ -69,15 +65,25 @@ def native_steps() -> list[Step]:
     return [*bindings, *core, library, module]
 
 
-def link_sources(folder: Path) -> None:
-    """Makes `csrc` a relative path in every build folder, so that all of them share ccache hits."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "csrc").unlink(missing_ok=True)
-    (folder / "csrc").symlink_to(SOURCES)
+def build_in_cache(reason: str) -> Path:
+    """The folder of a runtime for the PyTorch and Python that are installed now."""
+    recipe = Recipe(
+        name="runtime",
+        subject=f"the torch-ops runtime for PyTorch {torch_build()['version']}",
+        steps=native_steps(),
+        sources=sorted(str(path) for path in SOURCES.rglob("*") if path.is_file()),
+        links={"csrc": SOURCES},
+        tied_to=binary_interface(),
+        notice=f"{reason}. Building its runtime again, once; this takes a few minutes.",
+    )
+    return obtain(recipe)
 
 
 def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[str] = ()) -> None:
-    link_sources(folder)
+    # Every build folder sees the sources under one relative path, so all share ccache's hits.
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "csrc").unlink(missing_ok=True)
+    (folder / "csrc").symlink_to(SOURCES)
     write_ninja(folder, steps, incremental=True)
     command = ninja_command(folder)
     with open(folder / "compile_commands.json", "wb") as database:
@@ -87,7 +93,7 @@ def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[s
 
 def install(folder: Path, package: Path) -> None:
     """Moves a finished build into `package`. A process that has the old files loaded goes on."""
-    (folder / STAMP).write_text(json.dumps(current_stamp()))
+    (folder / STAMP).write_text(json.dumps(binary_interface()))
     package.mkdir(parents=True, exist_ok=True)
     for name in (LIBRARY, BINDINGS, STAMP):
         if not (package / name).exists() or not filecmp.cmp(folder / name, package / name):

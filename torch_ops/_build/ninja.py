@@ -85,7 +85,7 @@ def _wait(process: subprocess.Popen[bytes], subject: str, heartbeat: Callable[[]
     while process.poll() is None:
         heartbeat()
         if not announced and time.monotonic() - start > _PATIENCE_SECONDS:
-            print(f"torch-ops: compiling {subject}; later runs use the cache.", file=sys.stderr)
+            print(f"torch-ops: compiling {subject}. Later runs use the cache.", file=sys.stderr)
             announced = True
         time.sleep(0.05 if announced else _POLL_SECONDS)
 

@@ -25,25 +25,27 @@ def torch_build() -> dict[str, str]:
     return {"version": str(facts["__version__"]), "commit": str(facts["git_version"])}
 
 
-def python_abi() -> str:
-    return str(sysconfig.get_config_var("SOABI"))
+def binary_interface() -> dict[str, object]:
+    """What code that is built now against the C++ APIs of PyTorch and Python is tied to."""
+    return {"torch": torch_build(), "python": sysconfig.get_config_var("SOABI")}
 
 
-def torch_standard() -> str:
+def torch_cflags(python: bool = False, extension: bool = False) -> list[str]:
+    """An `extension` gets the standard that `torch.utils.cpp_extension` would give it."""
     release = tuple(map(int, re.findall(r"\d+", torch_build()["version"])[:2]))
-    return "-std=c++20" if release >= (2, 14) else "-std=c++17"
-
-
-def torch_cflags(python: bool = False) -> list[str]:
+    standard = "-std=c++20" if release >= ((2, 12) if extension else (2, 14)) else "-std=c++17"
     include = torch_folder() / "include"
     folders = [str(include), str(include / "torch/csrc/api/include")]
     if python:
         folders.append(sysconfig.get_path("include", scheme="posix_prefix"))
-    return [torch_standard(), *(word for folder in folders for word in ("-isystem", folder))]
+    return [standard, *(word for folder in folders for word in ("-isystem", folder))]
 
 
 def torch_ldflags(python: bool = False, cuda: bool = False) -> list[str]:
+    folder = torch_folder() / "lib"
     libraries = ["c10", "torch_cpu"]
-    libraries += ["c10_cuda", "torch_cuda"] if cuda else []
-    libraries += ["torch_python"] if python else []
-    return [f"-L{torch_folder() / 'lib'}", *(f"-l{library}" for library in libraries)]
+    if cuda and (folder / "libtorch_cuda.so").exists():
+        libraries += ["c10_cuda", "torch_cuda"]
+    if python:
+        libraries.append("torch_python")
+    return [f"-L{folder}", *(f"-l{library}" for library in libraries)]

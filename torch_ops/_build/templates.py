@@ -34,6 +34,14 @@ def c_string(text: str | os.PathLike[str]) -> str:
     return f'"{"".join(escaped)}"'
 
 
+def c_include(path: str | os.PathLike[str]) -> str:
+    """The operand of an `#include` of `path`, in which the language has no escapes."""
+    text = os.fspath(path)
+    if re.search(r'["\n\r]', text):
+        raise ValueError(f"C++ cannot include {text!r}: rename it without a newline or a '\"'")
+    return f'"{text}"'
+
+
 def c_comment(text: str) -> str:
     """`text` as `//` lines, none of which can swallow the line that follows it."""
     lines = (re.sub(r"(\\|\?\?/)$", r"\1 .", line.rstrip()) for line in text.splitlines())
@@ -49,7 +57,11 @@ _environment = jinja2.Environment(
     auto_reload=False,
 )
 _environment.filters.update(
-    ninja_path=_ninja_path, ninja_words=_ninja_words, c_string=c_string, c_comment=c_comment
+    ninja_path=_ninja_path,
+    ninja_words=_ninja_words,
+    c_string=c_string,
+    c_include=c_include,
+    c_comment=c_comment,
 )
 
 
