@@ -10,8 +10,8 @@
 
 namespace torch_ops {
 
-// Turns a program as traced into the one that is stored, derived and scheduled: checks become
-// stores, tiny loops unroll and cheap temporaries are inlined.
+// Turns a program as traced into the one that is stored, derived and scheduled: Checked nodes
+// become check stores, and what nothing reads is dropped.
 Program normalize(const Program& traced);
 
 // Where a derivative's input comes from.

@@ -75,6 +75,9 @@ Program clone(const Program& program);
 Store transform(Store store, const std::function<Value(Value)>& change);
 Store substitute(const Store& store, const ValueMap& replacements);
 
+// `store` with the variables of its domain numbered by position.
+Store number_domain(const Store& store);
+
 // Rewrites every value of every store.
 void rewrite(Program& program, const Rewriter::Rule& rule);
 
@@ -84,5 +87,9 @@ Values loads_of(const Store& store);
 // Drops the stores that no output or check depends on, and puts the rest in a running order.
 // Returns each buffer's level: 0 if it has no store, else above that of all that it loads.
 std::vector<int> order_stores(Program& program);
+
+// Removes the temporaries that nothing stores or loads, and the inputs too if `inputs_too`.
+// Returns each remaining buffer's old number.
+std::vector<int64_t> drop_unused_buffers(Program& program, bool inputs_too);
 
 }  // namespace torch_ops

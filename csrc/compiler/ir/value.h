@@ -111,6 +111,9 @@ class Graph {
   Value size(int64_t index);
   Value attribute(int64_t index, Type type);
   Value variable(Value begin, Value end);  // a new one on each call
+  // The same one on each call, so that equal expressions in different stores are one node.
+  // Stores number theirs from 0, and reductions from -1 downwards.
+  Value numbered_variable(int64_t number, Value begin, Value end);
   Value load(int64_t buffer, Type type, Values indices);
 
   // The node exactly as described, with no simplification.
@@ -120,6 +123,8 @@ class Graph {
   void set_limit(size_t nodes, std::string message);
 
  private:
+  static constexpr int64_t kNumberedVariables = 4096;
+
   struct Hash {
     size_t operator()(const Node* node) const;
   };
@@ -128,7 +133,7 @@ class Graph {
   };
   std::deque<Node> nodes_;
   std::unordered_set<const Node*, Hash, Same> index_;
-  int64_t next_variable_ = 0;
+  int64_t next_variable_ = kNumberedVariables;
   size_t limit_ = SIZE_MAX;
   std::string limit_message_;
 };
