@@ -61,7 +61,8 @@ class View {
   template <class... Indices>
   TORCH_OPS_HOST_DEVICE T& operator()(Indices... indices) const {
     static_assert(sizeof...(indices) == Rank, "a View takes one index for each axis");
-    static_assert((std::is_integral_v<Indices> && ...), "the indices of a View are integers");
+    static_assert(((std::is_integral_v<Indices> || std::is_enum_v<Indices>) && ...),
+                  "the indices of a View are integers");
     [[maybe_unused]] int axis = 0;
     int64_t offset = 0;
     ((offset += offset_along(axis++, static_cast<int64_t>(indices))), ...);
