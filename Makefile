@@ -1,35 +1,71 @@
-# Every target creates the environment when it is missing. VENV=<folder> uses one of your own,
-# into which nothing is installed.
+# Every target creates .venv when it is missing and installs what it needs there.
+# VENV=<folder> uses an environment of your own, into which nothing is installed.
 VENV ?= .venv
 TORCH ?= 2.13.0
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-CXX_FILES = $(shell find $(wildcard csrc tests examples benchmarks) -name build -prune -o \
+CXX_FILES = $(shell find csrc tests examples benchmarks tools -name build -prune -o \
 	\( -name '*.cpp' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -print)
 TIDY_FILES ?= $(shell find csrc -name '*.cpp')
+COMPAT := build/compat-$(TORCH)
+COMPAT_VENV ?= .venv
 
-.PHONY: build test lint tidy clean
+# `$(call extras,a b)`: the prerequisites that put those extras in our own environment.
+extras = $(if $(filter .venv,$(VENV)),$(addprefix .venv/.has-,base $(1)))
 
-$(PYTHON):
-	python3 -m venv $(VENV)
+.PHONY: build demo test lint tidy bench sanitize compat gpu-check environment clean
 
-build: | $(PYTHON)
+.venv/.has-base: pyproject.toml
+	test -x $(PYTHON) || python3 -m venv .venv
+	$(PYTHON) tools/install_requirements.py '$(TORCH)'
+	@touch $@
+
+.venv/.has-%: .venv/.has-base
+	$(PYTHON) tools/install_requirements.py '$(TORCH)' $*
+	@touch $@
+
+environment: $(call extras,$(EXTRAS))
+
+# In place and incremental. TARGETS=objects/csrc/compiler/x.cpp.o compiles one file.
+build: $(call extras)
 	@cd torch_ops && $(PYTHON) -m _build.native $(TARGETS)
 
-test: build
-	$(PYTHON) -m pytest $(ARGS)
+demo: $(call extras,demo) build
+	$(PYTHON) -m torch_ops demo $(ARGS)
 
-lint: tidy
+test: $(call extras,test) build
+	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
+
+lint: $(call extras,lint)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(MAKE) --no-print-directory tidy
 
-tidy: build
+tidy: $(call extras,lint)
+	@$(MAKE) --no-print-directory build TARGETS=compile_commands.json
 	@echo $(TIDY_FILES) | xargs -n 1 -P $$(nproc) sh -c \
 		'cd build/native && $(BIN)/clang-tidy --quiet -p . "$$0"'
+
+bench: build
+	$(PYTHON) benchmarks/run.py $(ARGS)
+
+sanitize: $(call extras,test) build
+	$(PYTHON) tools/sanitize.py $(ARGS)
+
+# `make compat TORCH=2.14` tests a copy of the checkout under that PyTorch, in its own environment.
+compat:
+	mkdir -p $(COMPAT)
+	find $(COMPAT) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
+	tar -c --exclude=./build --exclude=./.git --exclude='./.venv*' . | tar -x -C $(COMPAT)
+	$(MAKE) -C $(COMPAT) test VENV=$(COMPAT_VENV) TORCH=$(TORCH)
+
+# Uses the PyTorch that is already installed, and no network.
+gpu-check:
+	python3 tools/gpu_check.py $(ARGS)
 
 clean:
 	rm -rf build dist torch_ops/*.so torch_ops/_C.json

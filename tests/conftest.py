@@ -52,3 +52,10 @@ def run_python(tmp_path):
         return result.stdout
 
     return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    """Runs a test on each device. Tensors that name no device are made there."""
+    with torch.device(request.param):
+        yield torch.device(request.param)

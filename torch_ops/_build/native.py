@@ -24,6 +24,7 @@ LIBRARY = "libtorch_ops.so"
 BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
 
+_DATABASE = "compile_commands.json"
 _CFLAGS = ["-fPIC", "-pipe", "-Wall", "-fno-semantic-interposition", "-Icsrc", "-Icsrc/include"]
 
 
@@ -86,9 +87,10 @@ def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[s
     (folder / "csrc").symlink_to(SOURCES)
     write_ninja(folder, steps, incremental=True)
     command = ninja_command(folder)
-    with open(folder / "compile_commands.json", "wb") as database:
+    with open(folder / _DATABASE, "wb") as database:
         subprocess.run([*command, "-t", "compdb", "compile"], stdout=database, check=True)
-    subprocess.run([*command, *targets], check=True)
+    if list(targets) != [_DATABASE]:
+        subprocess.run([*command, *targets], check=True)
 
 
 def install(folder: Path, package: Path) -> None:

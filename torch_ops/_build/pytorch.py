@@ -30,6 +30,10 @@ def binary_interface() -> dict[str, object]:
     return {"torch": torch_build(), "python": sysconfig.get_config_var("SOABI")}
 
 
+def python_include() -> str:
+    return sysconfig.get_path("include", scheme="posix_prefix")
+
+
 def torch_cflags(python: bool = False, extension: bool = False) -> list[str]:
     """An `extension` gets the standard that `torch.utils.cpp_extension` would give it."""
     release = tuple(map(int, re.findall(r"\d+", torch_build()["version"])[:2]))
@@ -37,7 +41,7 @@ def torch_cflags(python: bool = False, extension: bool = False) -> list[str]:
     include = torch_folder() / "include"
     folders = [str(include), str(include / "torch/csrc/api/include")]
     if python:
-        folders.append(sysconfig.get_path("include", scheme="posix_prefix"))
+        folders.append(python_include())
     return [standard, *(word for folder in folders for word in ("-isystem", folder))]
 
 

@@ -49,6 +49,11 @@ def size_limit() -> int:
     return int(float(match[1]) * 1000 ** " KMGT".index(match[2] or " "))
 
 
+def format_size(size: int) -> str:
+    unit, name = next(u for u in ((1e9, "GB"), (1e6, "MB"), (0, "kB")) if size >= u[0])
+    return f"{size / (unit or 1e3):.1f} {name}"
+
+
 @functools.cache
 def _process_space() -> str:
     """The same for two processes only if each can see the other's id."""

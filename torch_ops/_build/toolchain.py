@@ -8,10 +8,11 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 from .errors import BuildError
 
-_COMPILER_REMEDY = (
+COMPILER_REMEDY = (
     "Install GCC 11+ or Clang 14+ (on Debian or Ubuntu: apt install g++), or set CXX to one."
 )
 _LARGEST_SCRIPT = 1 << 16
@@ -29,13 +30,13 @@ def find_compiler() -> list[str]:
         for name in ("c++", "g++", "clang++"):
             if found := _which(name):
                 return [found]
-        raise BuildError(f"found no C++ compiler (c++, g++ or clang++) on PATH. {_COMPILER_REMEDY}")
+        raise BuildError(f"found no C++ compiler (c++, g++ or clang++) on PATH. {COMPILER_REMEDY}")
     try:
         words = [setting] if _which(setting) else shlex.split(setting)
     except ValueError as error:
         raise BuildError(f"CXX={setting!r} is not a command: {error}.") from None
     if not _which(words[0]):
-        raise BuildError(f"found no C++ compiler {words[0]!r}, which CXX names. {_COMPILER_REMEDY}")
+        raise BuildError(f"found no C++ compiler {words[0]!r}, which CXX names. {COMPILER_REMEDY}")
     return [_which(word) or word for word in words]
 
 
@@ -56,12 +57,16 @@ def find_ninja() -> str:
 
 
 def find_nvcc() -> str:
-    """CUDA's compiler: under `CUDA_HOME` or `CUDA_PATH`, on PATH, or in its usual folder."""
+    """CUDA's compiler: under `CUDA_HOME` or `CUDA_PATH`, on PATH, in its usual folder or a wheel."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     if home:
         found = _which(os.path.join(home, "bin", "nvcc"))
     else:
-        found = _which("nvcc") or _which("/usr/local/cuda/bin/nvcc")
+        wheels = find_spec("nvidia")
+        folders = wheels.submodule_search_locations or [] if wheels else []
+        in_wheels = [str(nvcc) for folder in folders for nvcc in Path(folder).glob("cu*/bin/nvcc")]
+        candidates = ["nvcc", "/usr/local/cuda/bin/nvcc", *sorted(in_wheels, reverse=True)]
+        found = next(filter(None, map(_which, candidates)), None)
     if found:
         return found
     raise BuildError(
