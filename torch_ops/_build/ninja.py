@@ -47,10 +47,13 @@ def write_ninja(folder: Path, steps: Sequence[Step], incremental: bool = False) 
     (folder / "build.ninja").write_bytes(os.fsencode(text))
 
 
-def ninja_command(folder: Path) -> list[str]:
+def job_count() -> int:
     jobs = os.environ.get("MAX_JOBS", "")
-    count = int(jobs) if jobs.isdecimal() and int(jobs) > 0 else len(os.sched_getaffinity(0))
-    return [find_ninja(), "-C", str(folder), "-j", str(count)]
+    return int(jobs) if jobs.isdecimal() and int(jobs) > 0 else len(os.sched_getaffinity(0))
+
+
+def ninja_command(folder: Path) -> list[str]:
+    return [find_ninja(), "-C", str(folder), "-j", str(job_count())]
 
 
 def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Callable[[], None]) -> None:

@@ -57,7 +57,7 @@ def find_ninja() -> str:
 
 
 def find_nvcc() -> str:
-    """CUDA's compiler: under `CUDA_HOME` or `CUDA_PATH`, on PATH, in its usual folder or a wheel."""
+    """Looks under `CUDA_HOME` or `CUDA_PATH`, else on PATH, in /usr/local and in wheels."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     if home:
         found = _which(os.path.join(home, "bin", "nvcc"))
