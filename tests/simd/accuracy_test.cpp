@@ -1,6 +1,7 @@
 // Measures the real functions against the C library in a wider type. Prints one line for each:
 // its name, the type, the worst error in units in the last place, and the operands that gave it.
-// A wrong NaN, infinity or zero, or a scalar form that differs from its lane, counts as infinite.
+// A wrong NaN, infinity or zero, a sine above 1, or a scalar form that differs from its lane,
+// counts as infinite.
 #include <stdio.h>
 #include <stdlib.h>
 #include <torch_ops/detail/simd.h>
@@ -62,6 +63,7 @@ double ulps(T got, Wider<T> exact) {
   const T nearest = exact;
   if (std::isnan(exact) || std::isnan(got))
     return std::isnan(exact) == std::isnan(got) ? 0 : INFINITY;
+  if (std::abs(exact) <= 1 && std::abs(got) > 1) return INFINITY;
   if (std::signbit(got) != std::signbit(exact)) return INFINITY;
   if (std::isinf(nearest) || std::isinf(got) || exact == 0) return got == nearest ? 0 : INFINITY;
   const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);

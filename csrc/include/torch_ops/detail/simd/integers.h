@@ -119,12 +119,13 @@ TORCH_OPS_INLINE V abs_integers(V x) {
 
 template <class V>
 TORCH_OPS_INLINE V in_range(V index, V size) {
-  return V(index < size) & ~V(index < 0);
+  // An unsigned comparison, in the signed form that every target has.
+  return V((index ^ INT64_MIN) < ((size & V(size > 0)) ^ INT64_MIN));
 }
 
 template <class V>
 TORCH_OPS_INLINE V wrap_index(V index, V size) {
-  const V near = index + (size & V(index < 0)) - (size & ~V(index < 0) & ~V(index < size));
+  const V near = blend(index < 0, index + size, blend(index < size, index, index - size));
   return TORCH_OPS_LIKELY(all(in_range(near, size))) ? near
                                                      : by_lane<simd::wrap_index>(index, size);
 }
@@ -137,7 +138,7 @@ TORCH_OPS_INLINE V reflect_index(V index, V size) {
 
 template <class V>
 TORCH_OPS_INLINE V clamp_index(V index, V size) {
-  return lesser(index & ~V(index < 0), (size - 1) & V(size > 0));
+  return lesser(greater(index, V{}), (size - 1) & V(size > 0));
 }
 
 }  // namespace native
@@ -211,9 +212,8 @@ TORCH_OPS_COLD Integers large_to_int(V x, int first) {
 
 template <class V>
 TORCH_OPS_INLINE Register<float> to_floats(V low, V high) {
-  using Words = Register<int32_t>;
   if (TORCH_OPS_LIKELY(all_fit<32>(low, high))) {
-    return convert(To<float>{}, slice<0, 2>(Words(low), Words(high), Upto<kLanes<Words>>{}));
+    return convert(To<float>{}, low_words(low, high));
   }
   return join(large_to_real<float>(low), large_to_real<float>(high));
 }

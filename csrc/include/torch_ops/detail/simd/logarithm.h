@@ -151,8 +151,8 @@ TORCH_OPS_OUTLINE V pow(V x, V y) {
   V result;
   if constexpr (kSingle<V>) {
     constexpr To<double> wide;
-    const auto low = widened_pow(convert(wide, half<0>(size)), convert(wide, half<0>(y)));
-    const auto high = widened_pow(convert(wide, half<1>(size)), convert(wide, half<1>(y)));
+    const auto low = widened_pow(convert(wide, low_half(size)), convert(wide, low_half(y)));
+    const auto high = widened_pow(convert(wide, high_half(size)), convert(wide, high_half(y)));
     result = join(convert(To<float>{}, low), convert(To<float>{}, high));
   } else {
     result = precise_pow(size, y);

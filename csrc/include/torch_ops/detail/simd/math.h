@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exponential.h"
+#include "integers.h"
 #include "logarithm.h"
 #include "trigonometry.h"
 #include "vector.h"
@@ -135,6 +136,11 @@ TORCH_OPS_INLINE T fma(T a, T b, T c) {
   } else {
     return __builtin_fma(a, b, c);
   }
+}
+
+template <class V>
+TORCH_OPS_INLINE V clamp(const V& x, const V& low, const V& high) {
+  return minimum(maximum(x, low), high);
 }
 
 template <class V>

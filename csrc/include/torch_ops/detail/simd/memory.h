@@ -195,8 +195,25 @@ TORCH_OPS_OUTLINE void gather_lanes(S* to, const S* p, const int64_t* offsets, u
   }
 }
 
+template <class V, int First, class S, int... I>
+TORCH_OPS_INLINE typename V::Register pick_register(const S* p, const IntsOf<V>& at,
+                                                    Indices<I...>) {
+  constexpr int n = IntsOf<V>::kWidth;
+  const auto* elements = reinterpret_cast<const Stored<S>*>(p);
+  return decode<V, S>(StoredLanes<V, S>{elements[at.reg[(First + I) / n][I % n]]...});
+}
+
+template <class V, class S, int... R>
+TORCH_OPS_INLINE V pick_registers(const S* p, const IntsOf<V>& at, Indices<R...>) {
+  return {{pick_register<V, R * V::kWidth>(p, at, Upto<V::kWidth>{})...}};
+}
+
 template <class V, class S>
 TORCH_OPS_INLINE V gather(const S* p, const IntsOf<V>& offsets, const MaskOf<V>& mask) {
+  // Plain loads beat AVX2's gather instruction.
+  if constexpr (!kMaskable<V, S> || kRegisterBytes < 64) {
+    if (TORCH_OPS_LIKELY(all(mask))) return pick_registers<V>(p, offsets, typename V::Each{});
+  }
   if constexpr (kMaskable<V, S>) {
     return gather_registers<V>(p, offsets, mask_for<typename V::Element>(mask), typename V::Each{});
   } else {

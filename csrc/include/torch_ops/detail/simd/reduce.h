@@ -73,8 +73,8 @@ struct Wide<Pack<float, L, R...>> {
   native::Doubles high[sizeof...(R)];
 
   TORCH_OPS_INLINE void add(const Floats<L>& x) {
-    ((low[R] += native::convert(native::To<double>{}, native::half<0>(x.reg[R]))), ...);
-    ((high[R] += native::convert(native::To<double>{}, native::half<1>(x.reg[R]))), ...);
+    ((low[R] += native::convert(native::To<double>{}, native::low_half(x.reg[R]))), ...);
+    ((high[R] += native::convert(native::To<double>{}, native::high_half(x.reg[R]))), ...);
   }
   TORCH_OPS_INLINE Floats<L> plus(const Floats<L>& rest) const {
     Wide sum = *this;

@@ -110,9 +110,21 @@ TORCH_OPS_INLINE auto slice(V a, V b, Indices<I...>) {
   return shuffle<(First + Step * I)...>(a, b);
 }
 
-template <int Which, class V>
-TORCH_OPS_INLINE auto half(V v) {
-  return slice<Which * kLanes<V> / 2, 1>(v, v, Upto<kLanes<V> / 2>{});
+template <class V>
+TORCH_OPS_INLINE auto low_half(V v) {
+  return slice<0, 1>(v, v, Upto<kLanes<V> / 2>{});
+}
+
+template <class V>
+TORCH_OPS_INLINE auto high_half(V v) {
+  return slice<kLanes<V> / 2, 1>(v, v, Upto<kLanes<V> / 2>{});
+}
+
+// The low 32 bits of each lane of a, then of b.
+template <class V>
+TORCH_OPS_INLINE auto low_words(V a, V b) {
+  using Words = Raw<int32_t, 2 * kLanes<V>>;
+  return slice<0, 2>(Words(a), Words(b), Upto<kLanes<Words>>{});
 }
 
 template <class V>
@@ -231,17 +243,35 @@ TORCH_OPS_INLINE Raw<uint16_t, kLanes<V>> to_half(V x) {
   return __builtin_convertvector(result, Raw<uint16_t, kLanes<V>>);
 }
 
-// Whether load_masked, store_masked and gather_masked exist, for lanes of 4 and 8 bytes.
-#ifdef TORCH_OPS_AVX512
+// Whether the masked accesses below are instructions. They move lanes as wide as the mask's.
 inline constexpr bool kMaskedMemory = kRegisterBytes >= 32;
-#elif defined(TORCH_OPS_AVX2)
-inline constexpr bool kMaskedMemory = kRegisterBytes == 32;
-#else
-inline constexpr bool kMaskedMemory = false;
-#endif
-void load_masked() = delete;
-void store_masked() = delete;
-void gather_masked() = delete;
+
+template <class M>
+TORCH_OPS_INLINE M load_masked(const void* p, M mask) {
+  for (int k = 0; k < kLanes<M>; ++k) mask[k] = mask[k] ? static_cast<const Element<M>*>(p)[k] : 0;
+  return mask;
+}
+
+template <class M>
+TORCH_OPS_INLINE void store_masked(void* p, M v, M mask) {
+  for (int k = 0; k < kLanes<M>; ++k) {
+    if (mask[k]) static_cast<Element<M>*>(p)[k] = v[k];
+  }
+}
+
+template <class V, class M>
+TORCH_OPS_INLINE M gather_masked(const void* p, V low, V high, M mask) {
+  for (int k = 0; k < kLanes<M>; ++k) {
+    const int64_t offset = k < kLanes<V> ? low[k] : high[k - kLanes<V>];
+    mask[k] = mask[k] ? static_cast<const Element<M>*>(p)[offset] : 0;
+  }
+  return mask;
+}
+
+template <class M>
+TORCH_OPS_INLINE M gather_masked(const void* p, M offsets, M mask) {
+  return gather_masked(p, offsets, offsets, mask);
+}
 
 }  // namespace native
 }  // namespace torch_ops::detail::simd

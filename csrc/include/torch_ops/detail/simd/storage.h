@@ -75,7 +75,7 @@ TORCH_OPS_INLINE void encode(V v, Raw<Stored<S>, kLanes<V>>& lanes) {
   } else if constexpr (std::is_same_v<S, BFloat16>) {
     lanes = to_bfloat16(v);
   } else if constexpr (std::is_same_v<S, bool>) {
-    lanes = __builtin_convertvector(Signed<V>(v != 0) & 1, Result);
+    lanes = convert(To<uint8_t>{}, Signed<V>(v != 0) & 1);
   } else if constexpr (std::is_floating_point_v<E> && !kFloating<S>) {
     for (int k = 0; k < kLanes<V>; ++k) lanes[k] = static_cast<S>(to_int(v[k]));
   } else {

@@ -54,11 +54,17 @@ TORCH_OPS_INLINE V with_huge(Circular function, V x, V result) {
   return TORCH_OPS_LIKELY(!any(abs(x) > kReducible<V>)) ? result : mend_huge(function, x, result);
 }
 
+// Rounding must not carry it past 1, or acos(cos(x)) would be NaN.
+template <class V>
+TORCH_OPS_INLINE V reduced_sin(V x) {
+  return clamp(odd_series(x, Table<V>::kSin), -1, 1);
+}
+
 template <class V>
 TORCH_OPS_INLINE V sin(V x) {
   const V size = abs(x);
   const V shifted = fused(size, fill<V>(1 / kPi), fill<V>(kShifter<V>));
-  const V wave = odd_series(less_turns(size, shifted - kShifter<V>), Table<V>::kSin);
+  const V wave = reduced_sin(less_turns(size, shifted - kShifter<V>));
   return with_huge(Circular::kSin, x, flip_sign(V(Bits<V>(wave) ^ parity(shifted)), x));
 }
 
@@ -67,7 +73,7 @@ TORCH_OPS_INLINE V cos(V x) {
   const V size = abs(x);
   const V shifted = fused(size, fill<V>(1 / kPi), fill<V>(0.5)) + kShifter<V>;
   const V turns = shifted - kShifter<V> - Element<V>{0.5};
-  const V wave = odd_series(less_turns(size, turns), Table<V>::kSin);
+  const V wave = reduced_sin(less_turns(size, turns));
   return with_huge(Circular::kCos, x, V(Bits<V>(wave) ^ parity(shifted)));
 }
 

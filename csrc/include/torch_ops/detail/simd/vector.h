@@ -21,16 +21,18 @@ using RegisterOf =
     std::conditional_t<std::is_same_v<E, bool>, native::Signed<native::Register<typename L::Real>>,
                        native::Register<std::conditional_t<sizeof(E) == 1, char, E>>>;
 template <class E, class L>
-inline constexpr int kRegisterCount = L::count / native::kLanes<RegisterOf<E, L>>;
+struct RegisterNumbers {  // a struct, or Clang would try to deduce from the sequence
+  using type = Upto<L::count / native::kLanes<RegisterOf<E, L>>>;
+};
 
-template <class E, class L, class Numbers = Upto<kRegisterCount<E, L>>>
+template <class E, class L, class Numbers = typename RegisterNumbers<E, L>::type>
 struct Vector {
   using Element = E;
   using Shape = L;
   using Register = RegisterOf<E, L>;
   using Each = Numbers;
   static constexpr int kWidth = native::kLanes<Register>;
-  Register reg[kRegisterCount<E, L>];
+  Register reg[Numbers::size()];
 };
 
 template <class L>
@@ -57,7 +59,8 @@ inline constexpr bool kNarrow = sizeof(typename L::Real) == 4;
 template <class L, int... R>
 TORCH_OPS_INLINE Ints<L> widen(const Mask<L>& m, Indices<R...>) {
   if constexpr (kNarrow<L>) {
-    return {{native::convert(native::To<int64_t>{}, native::half<R % 2>(m.reg[R / 2]))...}};
+    using namespace native;
+    return {{convert(To<int64_t>{}, R % 2 ? high_half(m.reg[R / 2]) : low_half(m.reg[R / 2]))...}};
   } else {
     return {{m.reg[R]...}};
   }
@@ -71,9 +74,7 @@ TORCH_OPS_INLINE Ints<L> widen(const Mask<L>& m) {
 template <class L, int... R>
 TORCH_OPS_INLINE Mask<L> narrow(const Ints<L>& v, Indices<R...>) {
   if constexpr (kNarrow<L>) {
-    using M = typename Mask<L>::Register;
-    return {
-        {native::slice<0, 2>(M(v.reg[2 * R]), M(v.reg[2 * R + 1]), Upto<Mask<L>::kWidth>{})...}};
+    return {{native::low_words(v.reg[2 * R], v.reg[2 * R + 1])...}};
   } else {
     return {{v.reg[R]...}};
   }
@@ -220,28 +221,36 @@ TORCH_OPS_INLINE E lane(const Pack<E, L, R...>& v, int k) {
   return static_cast<E>(copy[k / n][k % n]);
 }
 
-template <class L, int... R, int... I>
-TORCH_OPS_INLINE Mask<L> first_lanes(int32_t count, Indices<R...>, Indices<I...>) {
-  // Compared as 32-bit words, two to a lane of doubles, since SSE2 has no wider comparison.
-  constexpr int words = kNarrow<L> ? 1 : 2;
-  using Words = native::Register<int32_t>;
-  using M = typename Mask<L>::Register;
-  const Words first{(I / words)...};
-  return {{M(first + R * Mask<L>::kWidth < count)...}};
+// How many lanes have base + lane < bound, without wrapping.
+template <class L>
+TORCH_OPS_INLINE int32_t count_below(int64_t base, int64_t bound) {
+  const uint64_t gap = bound > base ? static_cast<uint64_t>(bound) - base : 0;
+  return gap < L::count ? static_cast<int32_t>(gap) : L::count;
 }
 
-// base + lane < bound, without wrapping.
+// The `count` lanes from `first` on.
+template <class L, int... R, int... I>
+TORCH_OPS_INLINE Mask<L> run_of_lanes(int32_t first, int32_t count, Indices<R...>, Indices<I...>) {
+  // Compared as 32-bit words, two to a lane of doubles, since SSE2 has no wider comparison. With
+  // INT32_MIN as the origin, the lanes before the first wrap round to the largest numbers.
+  const native::Register<int32_t> lanes{(INT32_MIN + I / (kNarrow<L> ? 1 : 2))...};
+  using M = typename Mask<L>::Register;
+  return {{M(lanes + R * Mask<L>::kWidth - first < INT32_MIN + count)...}};
+}
+
+// base + lane < bound
 template <class L>
 TORCH_OPS_INLINE Mask<L> lanes_below(int64_t base, int64_t bound) {
-  const uint64_t gap = bound > base ? static_cast<uint64_t>(bound) - base : 0;
-  return first_lanes<L>(gap < L::count ? gap : L::count, typename Mask<L>::Each{},
-                        Upto<kRegisterBytes / 4>{});
+  return run_of_lanes<L>(0, count_below<L>(base, bound), typename Mask<L>::Each{},
+                         Upto<kRegisterBytes / 4>{});
 }
 
-// 0 <= base + lane < size, without wrapping.
+// 0 <= base + lane < size
 template <class L>
 TORCH_OPS_INLINE Mask<L> lanes_within(int64_t base, int64_t size) {
-  return lanes_below<L>(base, size) & !lanes_below<L>(base, 0);
+  const int32_t first = count_below<L>(base, 0);
+  return run_of_lanes<L>(first, count_below<L>(base, size > 0 ? size : 0) - first,
+                         typename Mask<L>::Each{}, Upto<kRegisterBytes / 4>{});
 }
 
 }  // namespace torch_ops::detail::simd

@@ -74,7 +74,16 @@ TORCH_OPS_INLINE F8 ceil(F8 x) { return __builtin_ia32_roundps256(x, kUpward); }
 TORCH_OPS_INLINE D4 ceil(D4 x) { return __builtin_ia32_roundpd256(x, kUpward); }
 
 #ifndef __clang__
-// GCC widens a half register in two pieces unless it is told the instruction.
+// Left to itself GCC 12 takes two or more instructions for each of these, or goes lane by lane.
+TORCH_OPS_INLINE F4 high_half(F8 v) { return __builtin_ia32_vextractf128_ps256(v, 1); }
+TORCH_OPS_INLINE I4 high_half(I8 v) { return I4(high_half(F8(v))); }
+TORCH_OPS_INLINE I8 low_words(L4 a, L4 b) {
+  return I8(__builtin_ia32_permdf256(D4(__builtin_ia32_shufps256(F8(a), F8(b), 0x88)), 0xd8));
+}
+TORCH_OPS_INLINE Raw<uint8_t, 8> convert(To<uint8_t>, I8 v) {
+  const auto words = __builtin_ia32_packssdw128(low_half(v & 0xff), high_half(v & 0xff));
+  return Raw<uint8_t, 8>(L2(__builtin_ia32_packuswb128(words, words))[0]);
+}
 TORCH_OPS_INLINE L4 convert(To<int64_t>, I4 v) { return L4(__builtin_ia32_pmovsxdq256(v)); }
 TORCH_OPS_INLINE D4 convert(To<double>, I4 v) { return __builtin_ia32_cvtdq2pd256(v); }
 TORCH_OPS_INLINE D4 convert(To<double>, F4 v) { return __builtin_ia32_cvtps2pd256(v); }
@@ -107,8 +116,8 @@ TORCH_OPS_INLINE F8 gather_masked(const void* p, L4 low, L4 high, I8 mask) {
   const auto* base = static_cast<const float*>(p);
 #define TORCH_OPS_GATHER \
   TORCH_OPS_BY_COMPILER(__builtin_ia32_gatherdiv4sf256, __builtin_ia32_gatherq_ps256)
-  return join(F4(TORCH_OPS_GATHER(F4{}, base, LongLongs<4>(low), F4(half<0>(mask)), 4)),
-              F4(TORCH_OPS_GATHER(F4{}, base, LongLongs<4>(high), F4(half<1>(mask)), 4)));
+  return join(F4(TORCH_OPS_GATHER(F4{}, base, LongLongs<4>(low), F4(low_half(mask)), 4)),
+              F4(TORCH_OPS_GATHER(F4{}, base, LongLongs<4>(high), F4(high_half(mask)), 4)));
 #undef TORCH_OPS_GATHER
 }
 TORCH_OPS_INLINE D4 gather_masked(const void* p, L4 offsets, L4 mask) {
