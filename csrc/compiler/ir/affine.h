@@ -25,6 +25,11 @@ std::optional<int64_t> slope(Value index, Value variable);
 // Whether a <= b + margin at every point of the variables' ranges. False means "not proved".
 bool always_at_most(Value a, Value b, int64_t margin = 0);
 
+// Whether a boundary maps the index into its axis.
+inline bool is_folded_index(Value index) {
+  return index.is(Prim::Wrap) || index.is(Prim::Reflect) || index.is(Prim::Replicate);
+}
+
 // A variable's trip count, where that is a constant.
 std::optional<int64_t> fixed_extent(Value variable);
 

@@ -10,8 +10,6 @@
 namespace torch_ops {
 namespace {
 
-constexpr int64_t kVariablesPerDepth = 256;
-
 Value make(Graph& graph, Kind kind, Type type, uint8_t tag, int64_t payload, Values operands) {
   Node node;
   node.kind = kind;

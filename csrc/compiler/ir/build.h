@@ -32,6 +32,9 @@ inline Value select(Value condition, Value a, Value b) {
 // Whether every index lies inside `shape`.
 Value in_range(Graph& graph, const Values& indices, const Values& shape);
 
+// A reduction numbers its k-th variable -1 - depth * kVariablesPerDepth - k.
+inline constexpr int64_t kVariablesPerDepth = 256;
+
 // `body` (Real or Int) combined over `variables`. An empty domain gives `identity`. Max and Min
 // pass on a NaN, and their ties share the gradient over all the variables together.
 Value reduce(Combine combine, Value body, Values variables);

@@ -155,8 +155,7 @@ std::vector<int> order_stores(Program& program) {
                stores.end());
   // A check goes first in its level, so that a fault stops the work that it would spoil.
   std::stable_sort(stores.begin(), stores.end(), [&](const Store& a, const Store& b) {
-    return std::tuple(levels[target(a)], !a.is_check()) <
-           std::tuple(levels[target(b)], !b.is_check());
+    return std::tuple(levels[target(a)], a.buffer) < std::tuple(levels[target(b)], b.buffer);
   });
   levels.pop_back();
   return levels;

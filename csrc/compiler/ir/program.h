@@ -84,8 +84,9 @@ void rewrite(Program& program, const Rewriter::Rule& rule);
 // The loads that a store's values reach.
 Values loads_of(const Store& store);
 
-// Drops the stores that no output or check depends on, and puts the rest in a running order.
-// Returns each buffer's level: 0 if it has no store, else above that of all that it loads.
+// Drops the stores that no output or check depends on, and puts the rest in a running order,
+// with each buffer's stores together. Returns each buffer's level: 0 if it has no store, else above
+// that of all that it loads.
 std::vector<int> order_stores(Program& program);
 
 // Removes the temporaries that nothing stores or loads, and the inputs too if `inputs_too`.

@@ -23,10 +23,6 @@ bool are_opposite(Value a, Value b) {
   return (a.is(Prim::Not) && a[0] == b) || (b.is(Prim::Not) && b[0] == a);
 }
 
-bool is_folded_index(Value value) {
-  return value.is(Prim::Wrap) || value.is(Prim::Reflect) || value.is(Prim::Replicate);
-}
-
 bool always_inside(Value index, Value size) {
   return always_at_most(index.graph().integer(0), index) && always_at_most(index, size, -1);
 }

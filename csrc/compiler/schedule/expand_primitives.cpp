@@ -1,0 +1,40 @@
+#include <cmath>
+
+#include "compiler/ir/build.h"
+#include "compiler/schedule/lower.h"
+
+namespace torch_ops {
+namespace {
+
+// Each multiplication adds to the rounding error, so only short chains stand in for `pow`.
+constexpr double kLargestExpandedPower = 4;
+
+Value expanded_power(Value base, double exponent) {
+  Graph& graph = base.graph();
+  if (exponent == 0) return graph.real(1);
+  if (exponent == 0.5) return apply(Prim::Sqrt, {base});
+  if (exponent == -0.5) return apply(Prim::Rsqrt, {base});
+  if (exponent != std::floor(exponent) || std::abs(exponent) > kLargestExpandedPower) return {};
+  // The reciprocal goes first, so that a result near the smallest number does not become 1 / inf.
+  const Value factor = exponent < 0 ? graph.real(1) / base : base;
+  const Value square = factor * factor;
+  const Value powers[] = {factor, square, square * factor, square * square};
+  return powers[static_cast<int>(std::abs(exponent)) - 1];
+}
+
+}  // namespace
+
+void expand_primitives(Program& program) {
+  rewrite(program, [](Value old, const Values& operands) {
+    if (old.is(Prim::Detach)) return operands[0];
+    if (old.is(Prim::Clamp)) {
+      return apply(Prim::Minimum, {apply(Prim::Maximum, {operands[0], operands[1]}), operands[2]});
+    }
+    if (old.is(Prim::Pow) && old.type() == Type::Real && operands[1].is_constant()) {
+      return expanded_power(operands[0], operands[1].real());
+    }
+    return Value();
+  });
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,38 @@
+#include "compiler/schedule/lower.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "compiler/print.h"
+
+namespace torch_ops {
+
+void print_after(std::string_view pass, const Program& program) {
+  if (std::getenv("TORCH_OPS_PRINT_PASSES") == nullptr) return;
+  const std::string text = "--- after " + std::string(pass) + "\n" + describe(program) + "\n";
+  std::fputs(text.c_str(), stderr);
+}
+
+Program lower(const Program& program, const Variant& variant) {
+  const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
+      {"specialize", [&](Program& p) { specialize(p, variant); }},
+      {"unroll", unroll},
+      {"inline_temporaries", inline_temporaries},
+      {"hoist_reductions", hoist_reductions},
+      {"gather", gather},
+      {"merge_stores", merge_stores},
+      {"inline_temporaries", inline_temporaries},
+      {"place_outputs", [&](Program& p) { place_outputs(p, variant); }},
+      {"expand_primitives", expand_primitives},
+  };
+  Program lowered = clone(program);
+  for (const auto& [name, pass] : passes) {
+    pass(lowered);
+    order_stores(lowered);
+    print_after(name, lowered);
+  }
+  drop_unused_buffers(lowered, false);
+  return lowered;
+}
+
+}  // namespace torch_ops

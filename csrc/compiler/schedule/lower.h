@@ -1,0 +1,45 @@
+// The passes that every target shares. `lower` runs them; each one keeps a program's meaning.
+#pragma once
+
+#include <string_view>
+
+#include "compiler/compile.h"
+
+namespace torch_ops {
+
+// The program that a kernel runs: it has the variant's batch axes, uses no Clamp or Detach, and
+// its stores are in running order. Inputs and outputs keep their order. An output is accumulated
+// in place only if it has the dtype that its values are computed in.
+Program lower(const Program& program, const Variant& variant);
+
+// Adds the batch axes as the last sizes, and drops the inputs' constant axes.
+void specialize(Program& program, const Variant& variant);
+
+// Writes out the loops that are tiny, or short and indexing a table.
+void unroll(Program& program);
+
+// Replaces loads of a temporary by its value, where that costs no more than storing it.
+void inline_temporaries(Program& program);
+
+// Gives a reduction a temporary, and so a loop nest of its own, if its results take no more
+// room than some tensor does.
+void hoist_reductions(Program& program);
+
+// Turns add-stores at shifted indices into reads at the inverse ones, plus edge terms.
+void gather(Program& program);
+
+// Sums the add-stores to one place, and makes an assignment of each that is left alone.
+void merge_stores(Program& program);
+std::vector<Store> summed_by_place(const std::vector<Store>& stores);
+
+// Stores straight into an output instead of into a temporary that it copies, and the reverse
+// where the output's dtype would round a partial sum.
+void place_outputs(Program& program, const Variant& variant);
+
+// Replaces the primitives that only derivatives need, and powers with simple exponents.
+void expand_primitives(Program& program);
+
+// Prints the program to stderr if TORCH_OPS_PRINT_PASSES is set.
+void print_after(std::string_view pass, const Program& program);
+
+}  // namespace torch_ops
