@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "compiler/cpu/plan.h"
+#include "compiler/ir/affine.h"
+#include "compiler/ir/build.h"
+#include "compiler/schedule/access.h"
+#include "compiler/schedule/lower.h"
+
+namespace torch_ops {
+namespace {
+
+// Independent sums enough to hide an addition's latency, that still fit in 16 registers.
+constexpr int64_t kWantedSums = 8;
+constexpr int64_t kMostSums = 10;
+constexpr int64_t kLongestJam = 4;
+// In simple instructions: a loop body beyond this has enough of its own to overlap.
+constexpr int64_t kLightBody = 64;
+
+// The innermost loop's work.
+struct Body {
+  Values nodes;
+  int64_t cost = 0;
+  int64_t sums = 0;
+  bool sums_across_lanes = false;
+  bool gathers = false;
+
+  explicit Body(const Nest& nest) {
+    const Values loops = nest.loops();
+    const Value innermost = loops.back();
+    nodes = topological(body_of(nest.stores), [=](Value node) { return node.uses(innermost); });
+    for (const Value node : nodes) {
+      cost += own_cost(node);
+      gathers |= node.type() == Type::Int && node.node().has_load && node.uses(nest.vector);
+    }
+    for (const Store& store : nest.stores) {
+      if (indexed_depth(store, loops) == loops.size()) continue;
+      ++sums;
+      sums_across_lanes |= !any_uses(store.indices, nest.vector);
+    }
+  }
+};
+
+// How many accesses to memory the copies of the body would share if `row` were jammed.
+int64_t shared_accesses(const Nest& nest, const Body& body, Value row) {
+  const Values loops = nest.loops();
+  if (bounds_use(loops, row) || std::any_of(body.nodes.begin(), body.nodes.end(), [](Value node) {
+        return node.kind() == Kind::Reduce;
+      })) {
+    return 0;
+  }
+  int64_t shared = 0;
+  for (const Store& store : nest.stores) {
+    const bool is_in_memory = indexed_depth(store, loops) == loops.size();
+    if (!contains(store.indices, row) && (!is_in_memory || any_uses(store.indices, row))) return 0;
+    if (!contains(store.indices, row)) shared += 2;
+  }
+  return shared + std::count_if(body.nodes.begin(), body.nodes.end(), [&](Value node) {
+           return node.kind() == Kind::Load && node.uses(nest.vector) && !node.uses(row);
+         });
+}
+
+int64_t jam_factor(Value row, int64_t sums) {
+  const std::optional<int64_t> extent = fixed_extent(row);
+  for (int64_t factor = kMostSums / sums; extent && factor > 2; --factor) {
+    if (*extent % factor == 0) return factor;
+  }
+  return std::min(kLongestJam, kWantedSums / sums);
+}
+
+void jam(Program& program, Nest& nest, Value& row, int64_t factor) {
+  Graph& graph = *program.graph;
+  const Value step = graph.integer(factor);
+  const Value groups = apply(Prim::FloorDiv, {row[1] + graph.integer(factor - 1), step});
+  const Value group = graph.numbered_variable(row.integer(), graph.integer(0), groups);
+  std::vector<Store> copies;
+  for (int64_t member = 0; member < factor; ++member) {
+    const Value point = step * group + graph.integer(member);
+    for (Store store : nest.stores) {
+      Values domain = store.domain;
+      std::replace(domain.begin(), domain.end(), row, group);
+      store = substitute(store, {{row, point}});
+      store.domain = std::move(domain);
+      store.guard = store.guard & in_range(point, row[1]);
+      copies.push_back(std::move(store));
+    }
+  }
+  nest.stores = summed_by_place(copies);
+  row = group;
+}
+
+void jam_best_row(Plan& plan, Region& region) {
+  Nest& nest = region.nests[0];
+  const Body body(nest);
+  if (body.sums == 0 || body.cost > kLightBody) return;
+  Value* best = nullptr;
+  int64_t most = 1;
+  for (Value& row : region.rows) {
+    // A batch often has one element, and then every copy but one would be wasted.
+    if (is_batch_variable(plan.program, plan.variant, row)) continue;
+    const int64_t shared = shared_accesses(nest, body, row);
+    if (shared >= most) std::tie(best, most) = std::pair(&row, shared);
+  }
+  if (best != nullptr && jam_factor(*best, body.sums) > 1) {
+    jam(plan.program, nest, *best, jam_factor(*best, body.sums));
+  }
+}
+
+int registers_for(const Nest& nest) {
+  const Body body(nest);
+  const bool is_short = fixed_extent(nest.vector).value_or(INT64_MAX) < 32;
+  if (body.sums == 0 || body.gathers || is_short || body.cost > kLightBody) return 1;
+  // A sum across lanes is often over a short row, where wider vectors are mostly masked.
+  if (body.sums == 1 && !body.sums_across_lanes && body.cost < kLightBody / 4) return 4;
+  return 2 * body.sums <= kMostSums ? 2 : 1;
+}
+
+}  // namespace
+
+void block_registers(Plan& plan) {
+  for (Region& region : plan.regions) {
+    if (region.is_split) jam_best_row(plan, region);
+    for (Nest& nest : region.nests) {
+      if (nest.vector) nest.registers = registers_for(nest);
+    }
+  }
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,72 @@
+// A lowered program's stores arranged in loops for the CPU, and the passes that arrange them.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "compiler/compile.h"
+
+namespace torch_ops {
+
+// Stores that share their loops: `outer`, then `vector`, then `inner`. A store is summed in
+// registers over the trailing loops that its indices ignore.
+struct Nest {
+  std::vector<Store> stores;
+  Values outer;
+  Value vector;  // null for scalar code, which runs once per row
+  Values inner;
+  int registers = 1;             // in each vector
+  std::set<int64_t> overwrites;  // buffers whose elements this nest writes first, once each
+  std::set<int64_t> clears;      // buffers to fill with their identity beforehand
+
+  Values loops() const;
+  void rewrite(Rewriter& rewriter);  // the stores' values, and the loops' bounds with them
+  bool is_check() const { return stores[0].is_check(); }
+};
+
+// Nests that run one after another for each point of `rows`, which threads divide among them.
+struct Region {
+  Values rows;
+  std::vector<Nest> nests;    // their outer loops no longer include the rows
+  bool is_split = false;      // the only nest's vector loop is divided as well
+  std::set<int64_t> scratch;  // temporaries that only hold one row
+};
+
+struct Plan {
+  Program program;  // only its tables keep their stores
+  Variant variant;
+  std::vector<Region> regions;
+};
+
+// Runs the passes below, in order.
+Plan plan_loops(const Program& lowered, const Variant& variant);
+
+// Picks the vector loop, and the loops to put inside it.
+Nest order_loops(const Plan& plan, std::vector<Store> stores);
+
+// Gives a buffer that vectors would cross with a stride, again and again, a transposed copy.
+std::vector<Nest> pack(Plan& plan, std::vector<Nest> nests);
+
+// Makes regions. Nests that pass rows to each other share one, so the rows stay in the cache.
+void fuse_rows(Plan& plan, std::vector<Nest> nests);
+
+// Finds the stores that can overwrite their buffer, and clears the other buffers.
+void initialize(Plan& plan);
+
+// Unrolls and jams a row loop that loads ignore, and widens vectors until sums overlap.
+void block_registers(Plan& plan);
+
+// How many leading `loops` the store's indices depend on.
+size_t indexed_depth(const Store& store, const Values& loops);
+
+// Whether each of `loops` that the store's indices ignore comes after all those that they use.
+bool sums_in_registers(const Store& store, const Values& loops);
+
+// The axis of a buffer that vectors along `variable` would run along after a transposition, if
+// the access is strided without one and a loop of `domain` repeats it.
+std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& domain);
+
+// Every value of the stores but their domains.
+Values body_of(const std::vector<Store>& stores);
+
+}  // namespace torch_ops

@@ -1,0 +1,7 @@
+// What generated CPU kernels are written in.
+#pragma once
+
+#include "loops/interior.h"
+#include "loops/shared.h"
+#include "loops/tasks.h"
+#include "simd.h"

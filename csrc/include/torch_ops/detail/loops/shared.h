@@ -1,0 +1,129 @@
+// A buffer that several tasks may merge values into, without atomics and in a fixed order.
+#pragma once
+
+#include "tasks.h"
+
+namespace torch_ops::detail::simd {
+
+enum class Merge { kAdd, kMax, kMin };
+
+// Either the chunks are cut where they cannot collide, or each gets a copy of its own. A float32
+// sum of many terms also moves into float64 totals as it goes, to bound its rounding error.
+template <class T, Merge Op>
+class Shared {
+ public:
+  // Tasks that differ in their first `owned` coordinates touch different elements. `updates` is
+  // about how many times the tasks write an element, in all.
+  TORCH_OPS_SETUP Shared(Tasks& tasks, T* data, int64_t size, int owned, double updates)
+      : tasks_(tasks), data_(data), size_(size), stride_(padded(size)) {
+    if (tasks.count == 0 || size == 0) return;
+    int64_t colliding = 1;
+    for (int axis = owned; axis < tasks.rank; ++axis) colliding *= tasks.extents[axis];
+    const double per_element = updates / size;
+    if (kHasTotals && per_element > kTermsPerFlush) {
+      is_copied_ = true;
+      flush_interval_ = static_cast<int64_t>(tasks.count * kTermsPerFlush / per_element) + 1;
+      return;
+    }
+    const int64_t independent = tasks.count / colliding;
+    const double affordable = size <= kSmall ? tasks.work / size : per_element;
+    if (independent % tasks.chunks == 0 || independent >= 4 * tasks.chunks ||
+        affordable < independent + 1) {
+      if (colliding > tasks.granule) tasks.granule = colliding;
+      if (independent < tasks.chunks) tasks.chunks = independent;
+    } else {
+      is_copied_ = true;
+      if (affordable < tasks.chunks) tasks.chunks = static_cast<int64_t>(affordable);
+    }
+  }
+
+  // To be called once every buffer has had its say on the chunks. False if memory ran out.
+  TORCH_OPS_SETUP bool prepare(T identity) {
+    if (!is_copied_) return true;
+    first_copy_ = flush_interval_ == 0 ? 1 : 0;
+    const int64_t count = (tasks_.chunks - first_copy_) * stride_;
+    if (count == 0) return true;
+    copies_ = allocate<T>(tasks_.call, count);
+    if (copies_ == nullptr) return false;
+    if constexpr (Op == Merge::kAdd) {
+      clear(tasks_.call, copies_, count * int64_t{sizeof(T)});
+    } else {
+      fill(copies_, count, identity);
+    }
+    if (flush_interval_ == 0) return true;
+    totals_ = allocate<double>(tasks_.call, count);
+    if (totals_ != nullptr) clear(tasks_.call, totals_, count * int64_t{sizeof(double)});
+    return totals_ != nullptr;
+  }
+
+  TORCH_OPS_INLINE T* target(int64_t chunk) const {
+    return copies_ == nullptr || chunk < first_copy_ ? data_ : copy(chunk);
+  }
+
+  // To be called after each task, with a counter of the chunk's own that starts at 0.
+  TORCH_OPS_INLINE void count_task(int64_t chunk, int64_t& counter) const {
+    if constexpr (kHasTotals) {
+      if (++counter != flush_interval_) return;
+      counter = 0;
+      flush(copy(chunk), totals_ + chunk * stride_, size_);
+    }
+  }
+
+  TORCH_OPS_SETUP void merge() const {
+    if (copies_ == nullptr) return;
+    for_ranges(tasks_.call, size_, kSmall, [this](int64_t begin, int64_t end) {
+      if (totals_ == nullptr) return merge_copies(begin, end);
+      for (int64_t k = begin; k < end; ++k) {
+        double sum = data_[k];
+        for (int64_t chunk = 0; chunk < tasks_.chunks; ++chunk) {
+          sum += totals_[chunk * stride_ + k] + copy(chunk)[k];
+        }
+        data_[k] = static_cast<T>(sum);
+      }
+    });
+  }
+
+ private:
+  static constexpr bool kHasTotals = std::is_same_v<T, float> && Op == Merge::kAdd;
+  static constexpr double kTermsPerFlush = 128;
+  static constexpr int64_t kSmall = 1 << 14;
+
+  TORCH_OPS_INLINE T* copy(int64_t chunk) const {
+    return copies_ + (chunk - first_copy_) * stride_;
+  }
+
+  // Padding makes whole vectors safe.
+  __attribute__((noinline)) static void flush(T* running, double* totals, int64_t size) {
+    using V = Floats<Lanes<double>>;
+    for (int64_t k = 0; k < size; k += V::Shape::count) {
+      store(totals + k, load<V>(totals + k) + load<V>(running + k));
+      store(running + k, V{});
+    }
+  }
+
+  TORCH_OPS_INLINE void merge_copies(int64_t begin, int64_t end) const {
+    T* const data = data_;
+    for (int64_t chunk = 1; chunk < tasks_.chunks; ++chunk) {
+      const T* const own = copy(chunk);
+      for (int64_t k = begin; k < end; ++k) {
+        if constexpr (Op == Merge::kAdd) {
+          data[k] += own[k];
+        } else {
+          data[k] = Op == Merge::kMax ? maximum(data[k], own[k]) : minimum(data[k], own[k]);
+        }
+      }
+    }
+  }
+
+  Tasks& tasks_;
+  T* data_;
+  int64_t size_;
+  int64_t stride_;
+  bool is_copied_ = false;
+  int64_t first_copy_ = 0;      // the chunks before it work in place
+  int64_t flush_interval_ = 0;  // in tasks; 0 for never
+  T* copies_ = nullptr;
+  double* totals_ = nullptr;
+};
+
+}  // namespace torch_ops::detail::simd
