@@ -158,7 +158,7 @@ class Reversal {
   Use share_among_ties(Value extreme, Use use) {
     const Value term = extreme[0];
     const Value ties =
-        !(extreme.combine() == Combine::Max ? less(term, extreme) : less(extreme, term));
+        ~(extreme.combine() == Combine::Max ? less(term, extreme) : less(extreme, term));
     const Value count = reduce(Combine::Add, apply(Prim::ToReal, {ties}),
                                {extreme.operands().begin() + 1, extreme.operands().end()});
     use.cotangent = use.cotangent /

@@ -48,7 +48,7 @@ Use Sweep::inside(Use use, Value reduction) {
 
 Use Sweep::of_operand(Use use, Value node, int k) {
   if (!node.is(Prim::Select) || k == 0) return use;
-  return narrowed(std::move(use), k == 1 ? node[0] : !node[0]);
+  return narrowed(std::move(use), k == 1 ? node[0] : ~node[0]);
 }
 
 Use Sweep::merged(const Use& a, const Use& b) {
@@ -58,7 +58,7 @@ Use Sweep::merged(const Use& a, const Use& b) {
   Use both{a.domain, extend(prefix, when_a | when_b), {}};
   if (!a.cotangent) return both;
   const Value zero = graph_.real(0);
-  both.cotangent = when_a == !when_b
+  both.cotangent = when_a == ~when_b
                        ? select(when_a, a.cotangent, b.cotangent)
                        : select(when_a, a.cotangent, zero) + select(when_b, b.cotangent, zero);
   return both;

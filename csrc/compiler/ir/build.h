@@ -19,7 +19,7 @@ inline Value operator/(Value a, Value b) { return apply(Prim::Div, {a, b}); }
 inline Value operator-(Value a) { return apply(Prim::Neg, {a}); }
 inline Value operator&(Value a, Value b) { return apply(Prim::And, {a, b}); }
 inline Value operator|(Value a, Value b) { return apply(Prim::Or, {a, b}); }
-inline Value operator!(Value a) { return apply(Prim::Not, {a}); }
+inline Value operator~(Value a) { return apply(Prim::Not, {a}); }  // `!` tests for null
 inline Value less(Value a, Value b) { return apply(Prim::Less, {a, b}); }
 inline Value less_equal(Value a, Value b) { return apply(Prim::LessEqual, {a, b}); }
 inline Value equal(Value a, Value b) { return apply(Prim::Equal, {a, b}); }

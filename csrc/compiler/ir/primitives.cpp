@@ -26,7 +26,7 @@ Value power_rule(Value y, int k, Value g) {
   const Value exponent = y[1];
   const Value zero = number(g, 0);
   if (k == 1) {
-    return only_if(!(equal(base, zero) & less_equal(zero, exponent)),
+    return only_if(~(equal(base, zero) & less_equal(zero, exponent)),
                    g * (y * call(Prim::Log, base)));
   }
   const Value lower = exponent.is_constant() ? number(g, exponent.real() - 1) : exponent - one(g);
@@ -35,7 +35,7 @@ Value power_rule(Value y, int k, Value g) {
 
 Value extreme_rule(Value y, int k, Value g) {
   const Value loses = y.is(Prim::Maximum) ? less(y[k], y[1 - k]) : less(y[1 - k], y[k]);
-  return select(equal(y[0], y[1]), g * number(g, 0.5), only_if(!loses, g));
+  return select(equal(y[0], y[1]), g * number(g, 0.5), only_if(~loses, g));
 }
 
 Value clamp_rule(Value y, int k, Value g) {

@@ -212,7 +212,7 @@ Value simplify_boolean(Prim prim, const Values& operands) {
       if (a.is_constant()) return graph.boolean(a.integer() == 0);
       return a.is(Prim::Not) ? a[0] : Value();
     case Prim::Equal:
-      return !apply(Prim::Xor, operands);
+      return ~apply(Prim::Xor, operands);
     case Prim::NotEqual:
       return apply(Prim::Xor, operands);
     case Prim::IsNan:

@@ -164,7 +164,7 @@ void gather(Program& program) {
     stores.push_back(
         {inverse->domain, store.buffer, inverse->indices, moved[0], inverse->in_domain & moved[1]});
     Store edge = store;
-    edge.guard = store.guard & !inverse->in_buffer;
+    edge.guard = store.guard & ~inverse->in_buffer;
     stores.push_back(std::move(edge));
   }
   program.stores = std::move(stores);
