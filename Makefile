@@ -50,8 +50,11 @@ tidy: $(call extras,lint)
 	@echo $(TIDY_FILES) | xargs -n 1 -P $$(nproc) sh -c \
 		'cd build/native && $(BIN)/clang-tidy --quiet -p . "$$0"'
 
-bench: build
+bench: $(call extras,test) build
 	$(PYTHON) benchmarks/run.py $(ARGS)
+	$(PYTHON) benchmarks/handwritten_build.py
+	$(PYTHON) benchmarks/hosts.py
+	$(PYTHON) benchmarks/prebuilt.py
 
 sanitize: $(call extras,test) build
 	$(PYTHON) tools/sanitize.py $(ARGS)

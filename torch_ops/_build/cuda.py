@@ -75,7 +75,9 @@ def toolkit_ldflags(nvcc: str, shared_runtime: bool) -> list[str]:
     if not shared_runtime:
         return [*flags, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
     search = [word for folder in folders for word in ("-Xlinker", f"-rpath={folder}")]
-    return [*flags, *search, "-lcudart"]
+    # NVIDIA's wheels have only the versioned name.
+    names = sorted(file.name for folder in folders for file in folder.glob("libcudart.so*"))
+    return [*flags, *search, f"-l:{names[0]}" if names else "-lcudart"]
 
 
 def host_compiler_flags(compiler: Sequence[str], user_flags: Sequence[str]) -> list[str]:

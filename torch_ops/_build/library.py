@@ -169,6 +169,8 @@ def _load_failure(request: BuildRequest, error: Exception) -> str:
     message = f"built {request.subject or request.name}, but could not load it: {cause}"
     if "undefined symbol" in cause:
         message += "\nDefine the symbol, add its file to sources, or its library to extra_ldflags."
+    elif "PyInit_" in cause:
+        message += "\nIf it has no PYBIND11_MODULE of that name, pass is_python_module=False."
     elif "failed to map segment" in cause:
         message += "\nSet TORCH_OPS_CACHE_DIR to a file system that is not mounted noexec."
     return message

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -80,7 +81,7 @@ def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Callable[[],
     if verbose:
         print(output, end="", file=sys.stderr)
     if process.returncode:
-        raise BuildError(f"could not build {subject}:\n{_diagnosis(output, process.returncode)}")
+        raise BuildError(f"could not build {subject}:\n{_diagnosis(output, folder)}")
 
 
 def _wait(process: subprocess.Popen[bytes], subject: str, heartbeat: Callable[[], None]) -> None:
@@ -103,7 +104,14 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _diagnosis(output: str, status: int) -> str:
+def _is_full(folder: Path) -> bool:
+    try:
+        return shutil.disk_usage(folder).free < 1 << 20
+    except OSError:
+        return False
+
+
+def _diagnosis(output: str, folder: Path) -> str:
     """The tools' own words, without ninja's progress lines and its echo of the failed command."""
     kept = []
     lines = iter(output.splitlines())
@@ -112,11 +120,12 @@ def _diagnosis(output: str, status: int) -> str:
             next(lines, None)
         elif not re.match(r"\[\d+/\d+\] |ninja: (Entering|build stopped: subcommand)", line):
             kept.append(line)
-    text = "\n".join(kept).strip() or f"the compiler failed without a message (status {status})"
+    text = "\n".join(kept).strip() or "the compiler failed without a message"
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[:_LONGEST_MESSAGE]}\n... (pass verbose=True for the rest)"
     if re.search(r"\bKilled\b|code=137|out of memory|memory exhausted", output):
         text += "\nThe compiler was killed or ran out of memory. Free some, or set MAX_JOBS=1."
-    if "No space left on device" in output or "Disk quota exceeded" in output:
-        text += "\nMake room, or set TORCH_OPS_CACHE_DIR to a folder on another disk."
+    # A full disk may have had no room for the message either.
+    if _is_full(folder) or re.search("No space left on device|Disk quota exceeded", output):
+        text += "\nThe disk is full. Make room, or set TORCH_OPS_CACHE_DIR to a folder on another disk."
     return text

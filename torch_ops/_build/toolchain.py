@@ -71,7 +71,8 @@ def find_nvcc() -> str:
         return found
     raise BuildError(
         f"found no nvcc {f'in {home}/bin' if home else 'on PATH'}, and a CUDA kernel needs it. "
-        "Install the CUDA toolkit and set CUDA_HOME to its folder."
+        "Install the CUDA toolkit and set CUDA_HOME to its folder, or for CUDA 13: "
+        "pip install nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-cccl"
     )
 
 
