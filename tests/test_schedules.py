@@ -1,0 +1,135 @@
+"""Each way of arranging loops, at sizes large enough for threads, blocks and long sums."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_ops as to
+
+lib = to.Library("schedules")
+
+
+@lib.formula("[m, k], [k, n] -> [m, n]")
+def matmul(a, b):
+    return lambda i, j: to.sum(a.shape[1], lambda k: a[i, k] * b[k, j])
+
+
+@lib.formula("[m, d], [n, d] -> [m]")
+def nearest(x, y):
+    def distance2(i, j):
+        return to.sum(x.shape[1], lambda k: (x[i, k] - y[j, k]) ** 2)
+
+    return lambda i: to.amin(y.shape[0], lambda j: distance2(i, j))
+
+
+@lib.formula("[m, 2], [n, 2] -> [m]")
+def potential(x, y):
+    def distance2(i, j):
+        return to.sum(2, lambda k: (x[i, k] - y[j, k]) ** 2)
+
+    return lambda i: to.sum(y.shape[0], lambda j: to.rsqrt(distance2(i, j) + 1))
+
+
+@lib.formula("[..., n] -> [..., n]")
+def softmax(x):
+    (n,) = x.shape
+    top = to.amax(n, lambda k: x[k])
+    shifted = to.stage(n, lambda k: to.exp(x[k] - top))
+    return lambda i: shifted[i] / to.sum(n, lambda k: shifted[k])
+
+
+@lib.formula("[m, n] -> [n], [m], []")
+def margins(a):
+    m, n = a.shape
+    return (
+        lambda j: to.sum(m, lambda i: a[i, j]),
+        lambda i: to.amax(n, lambda j: a[i, j]),
+        to.sum((m, n), lambda i, j: a[i, j] ** 2),
+    )
+
+
+@lib.formula("[..., h, w], [p, p] -> [..., h, w]", boundary="reflect")
+def convolve(u, weight):
+    p = weight.shape[0]
+    return lambda i, j: to.tanh(
+        to.sum((p, p), lambda a, b: weight[a, b] * u[i + a - p // 2, j + b - p // 2])
+    )
+
+
+def convolve_torch(u, weight):
+    padded = F.pad(u[:, None], (len(weight) // 2,) * 4, mode="reflect")
+    return F.conv2d(padded, weight[None, None])[:, 0].tanh()
+
+
+@lib.formula("[..., h, w] -> [..., h // 2, w // 2]")
+def max_pool(u):
+    return lambda i, j: to.amax((2, 2), lambda a, b: u[2 * i + a, 2 * j + b])
+
+
+@lib.formula("[n] -> [n]")
+def running_mean(x):
+    return lambda i: to.sum(to.range(0, i + 1), lambda k: x[k]) / (i + 1)
+
+
+@lib.formula("[v, d], int64[n] -> [n, d]")
+def embed(table, ids):
+    return lambda i, k: table[ids[i], k]
+
+
+@lib.formula("[n], int64[n], [bins] -> [bins]")
+def histogram(weight, ids, prior):
+    counts = to.scatter_add(prior.shape, weight.shape, lambda k: ((ids[k],), weight[k]))
+    return lambda i: counts[i] + prior[i]
+
+
+def ids(count, bound):
+    return torch.randint(bound, (count,), generator=torch.Generator().manual_seed(count))
+
+
+CASES = [
+    (matmul, torch.matmul, [(70, 300), (300, 93)]),
+    (matmul, torch.matmul, [(1, 700), (700, 515)]),
+    (nearest, lambda x, y: ((x[:, None] - y) ** 2).sum(-1).amin(1), [(130, 7), (301, 7)]),
+    (potential, lambda x, y: (((x[:, None] - y) ** 2).sum(-1) + 1).rsqrt().sum(1), [(403, 2), (517, 2)]),
+    (softmax, lambda x: x.softmax(-1), [(301, 203)]),
+    (softmax, lambda x: x.softmax(-1), [(1, 70001)]),
+    (margins, lambda a: (a.sum(0), a.amax(1), (a**2).sum()), [(701, 130)]),
+    (margins, lambda a: (a.sum(0), a.amax(1), (a**2).sum()), [(1, 200003)]),
+    (convolve, convolve_torch, [(3, 61, 83), (5, 5)]),
+    (max_pool, lambda u: F.max_pool2d(u, 2), [(3, 201, 303)]),
+    (running_mean, lambda x: x.cumsum(0) / torch.arange(1, len(x) + 1), [(1031,)]),
+    (embed, lambda table, ids: table[ids], [(50, 37), ids(9001, 50)]),
+    (embed, lambda table, ids: table[ids], [(5003, 37), ids(9001, 5003)]),
+    (histogram, lambda w, i, p: p.index_add(0, i, w), [(90001,), ids(90001, 7), (7,)]),
+    (histogram, lambda w, i, p: p.index_add(0, i, w), [(90001,), ids(90001, 40000), (40000,)]),
+]
+
+
+@pytest.fixture(params=[1, 2, 5])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def values_and_gradients(function, arguments, dtype):
+    arguments = [a.to(dtype).requires_grad_() if a.is_floating_point() else a for a in arguments]
+    outputs = function(*arguments)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    seeds = [torch.linspace(-1, 2, o.numel()).reshape(o.shape).to(dtype) for o in outputs]
+    gradients = torch.autograd.grad(outputs, [a for a in arguments if a.requires_grad], seeds)
+    return [tensor.detach().double() for tensor in (*outputs, *gradients)]
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("case", range(len(CASES)))
+def test_float32_matches_pytorch_in_float64(case):
+    op, plain, inputs = CASES[case]
+    arguments = [torch.randn(i) if isinstance(i, tuple) else i for i in inputs]
+    expected = values_and_gradients(plain, arguments, torch.float64)
+    got = values_and_gradients(op, arguments, torch.float32)
+    for ours, theirs in zip(got, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=2e-5 * theirs.abs().max().item())
+    again = values_and_gradients(op, arguments, torch.float32)
+    assert all(map(torch.equal, got, again))
