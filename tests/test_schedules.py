@@ -90,7 +90,11 @@ CASES = [
     (matmul, torch.matmul, [(70, 300), (300, 93)]),
     (matmul, torch.matmul, [(1, 700), (700, 515)]),
     (nearest, lambda x, y: ((x[:, None] - y) ** 2).sum(-1).amin(1), [(130, 7), (301, 7)]),
-    (potential, lambda x, y: (((x[:, None] - y) ** 2).sum(-1) + 1).rsqrt().sum(1), [(403, 2), (517, 2)]),
+    (
+        potential,
+        lambda x, y: (((x[:, None] - y) ** 2).sum(-1) + 1).rsqrt().sum(1),
+        [(403, 2), (517, 2)],
+    ),
     (softmax, lambda x: x.softmax(-1), [(301, 203)]),
     (softmax, lambda x: x.softmax(-1), [(1, 70001)]),
     (margins, lambda a: (a.sum(0), a.amax(1), (a**2).sum()), [(701, 130)]),
