@@ -1,0 +1,187 @@
+"""The benchmark's eight workloads: each as a formula, and as a PyTorch user would write it.
+
+`python benchmarks/workloads.py [NAME ...]` checks values and gradients on small inputs.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+import torch_ops as to
+
+LAPLACE_8TH = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)
+
+
+def swiglu(a, b):
+    return a * to.sigmoid(a) * b
+
+
+def swiglu_torch(a, b):
+    return F.silu(a) * b
+
+
+def mish(x):
+    return x * to.tanh(to.log1p(to.exp(x)))
+
+
+def mish_torch(x):
+    return x * torch.tanh(torch.log1p(torch.exp(x)))
+
+
+def heat(u, kappa, dt: float = 0.1):
+    def cell(i, j):
+        laplacian = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * u[i, j]
+        return u[i, j] + dt * kappa[i, j] * laplacian
+
+    return cell
+
+
+def heat_torch(u, kappa, dt=0.1):
+    laplacian = u.roll(1, -2) + u.roll(-1, -2) + u.roll(1, -1) + u.roll(-1, -1) - 4 * u
+    return u + dt * kappa * laplacian
+
+
+def wave(u, previous, speed, dt: float = 0.1):
+    def cell(z, y, x):
+        laplacian = 3 * LAPLACE_8TH[0] * u[z, y, x]
+        for k in range(1, 5):
+            ring = sum(u[z + s, y, x] + u[z, y + s, x] + u[z, y, x + s] for s in (-k, k))
+            laplacian = laplacian + LAPLACE_8TH[k] * ring
+        return 2 * u[z, y, x] - previous[z, y, x] + (dt * speed[z, y, x]) ** 2 * laplacian
+
+    return cell
+
+
+def wave_torch(u, previous, speed, dt=0.1):
+    d, h, w = u.shape
+    padded = F.pad(u, (4,) * 6)
+
+    def shifted(z, y, x):
+        return padded[4 + z : 4 + z + d, 4 + y : 4 + y + h, 4 + x : 4 + x + w]
+
+    laplacian = 3 * LAPLACE_8TH[0] * u
+    for k in range(1, 5):
+        ring = sum(shifted(s, 0, 0) + shifted(0, s, 0) + shifted(0, 0, s) for s in (-k, k))
+        laplacian = laplacian + LAPLACE_8TH[k] * ring
+    return 2 * u - previous + (dt * speed) ** 2 * laplacian
+
+
+def rms_norm(x, weight, eps: float = 1e-6):
+    (n,) = x.shape
+    scale = to.rsqrt(to.sum(n, lambda k: x[k] ** 2) / n + eps)
+    return lambda i: x[i] * scale * weight[i]
+
+
+def rms_norm_torch(x, weight, eps=1e-6):
+    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps) * weight
+
+
+def gauss_sum(x, y, weight):
+    def distance2(i, j):
+        return to.sum(3, lambda k: (x[i, k] - y[j, k]) ** 2)
+
+    return lambda i: to.sum(y.shape[0], lambda j: to.exp(-distance2(i, j)) * weight[j])
+
+
+def gauss_sum_torch(x, y, weight):
+    return (torch.exp(-((x[:, None] - y[None]) ** 2).sum(-1)) * weight).sum(1)
+
+
+def correlation(a, b):
+    return lambda p, q, i, j: to.sum(a.shape[0], lambda c: a[c, i, j] * b[c, i + p - 4, j + q - 4])
+
+
+def correlation_torch(a, b):
+    h, w = a.shape[-2:]
+    padded = F.pad(b, (4,) * 4)
+    planes = [(a * padded[..., p : p + h, q : q + w]).sum(-3) for p in range(9) for q in range(9)]
+    return torch.stack(planes, -3).unflatten(-3, (9, 9))
+
+
+def resample(image, dy, dx):
+    def pixel(c, i, j):
+        y, x = i + dy[i, j], j + dx[i, j]
+        top, left = to.floor(y).long(), to.floor(x).long()
+
+        def row(r):
+            return image[c, r, left] * (left + 1 - x) + image[c, r, left + 1] * (x - left)
+
+        return row(top) * (top + 1 - y) + row(top + 1) * (y - top)
+
+    return pixel
+
+
+def resample_torch(image, dy, dx):
+    h, w = dy.shape
+    y = (torch.arange(h, device=dy.device)[:, None] + dy) * (2 / (h - 1)) - 1
+    x = (torch.arange(w, device=dx.device) + dx) * (2 / (w - 1)) - 1
+    return F.grid_sample(image[None], torch.stack([x, y], -1)[None], align_corners=True)[0]
+
+
+@dataclass(frozen=True)
+class Workload:
+    formula: Callable
+    plain: Callable
+    shapes: str | None
+    boundary: str | None
+    timed: list[tuple[int, ...]]
+    small: list[tuple[int, ...]]
+
+    def define(self, lib: to.Library) -> to.Op:
+        return lib.formula(self.shapes, boundary=self.boundary)(self.formula)
+
+    def inputs(self) -> list[torch.Tensor]:
+        return [torch.randn(shape, requires_grad=True) for shape in self.timed]
+
+    def check(self, op: Callable) -> None:
+        args = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in self.small]
+        got, expected = op(*args), self.plain(*args)
+        torch.testing.assert_close(got, expected)
+        seed = torch.randn_like(expected)
+        torch.testing.assert_close(
+            torch.autograd.grad(got, args, seed), torch.autograd.grad(expected, args, seed)
+        )
+
+
+WORKLOADS = {
+    w.formula.__name__: w
+    for w in (
+        Workload(swiglu, swiglu_torch, None, None, [(2048, 2048)] * 2, [(5, 37), (37,)]),
+        Workload(mish, mish_torch, None, None, [(2048, 2048)], [(5, 37)]),
+        Workload(
+            heat, heat_torch, "[..., h, w], [..., h, w] -> [..., h, w]", "circular",
+            [(2048, 2048)] * 2, [(2, 7, 37), (7, 37)],
+        ),
+        Workload(
+            wave, wave_torch, "[d, h, w], [d, h, w], [d, h, w] -> [d, h, w]", "zeros",
+            [(160, 160, 160)] * 3, [(3, 10, 37)] * 3,
+        ),
+        Workload(
+            rms_norm, rms_norm_torch, "[..., n], [n] -> [..., n]", None,
+            [(4096, 1024), (1024,)], [(2, 5, 37), (37,)],
+        ),
+        Workload(
+            gauss_sum, gauss_sum_torch, "[m, 3], [n, 3], [n] -> [m]", None,
+            [(4096, 3), (4096, 3), (4096,)], [(37, 3), (21, 3), (21,)],
+        ),
+        Workload(
+            correlation, correlation_torch,
+            "[..., c, h, w], [..., c, h, w] -> [..., 9, 9, h, w]", "zeros",
+            [(2, 32, 96, 128)] * 2, [(2, 3, 6, 19)] * 2,
+        ),
+        Workload(
+            resample, resample_torch, "[c, h, w], [h, w], [h, w] -> [c, h, w]", "zeros",
+            [(3, 1024, 1024), (1024, 1024), (1024, 1024)], [(3, 9, 19), (9, 19), (9, 19)],
+        ),
+    )
+}  # fmt: skip
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    library = to.Library("workloads")
+    for name in sys.argv[1:] or WORKLOADS:
+        WORKLOADS[name].check(WORKLOADS[name].define(library))
+        print(f"{name}: values and gradients agree")
