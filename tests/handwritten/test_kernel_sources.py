@@ -1,0 +1,163 @@
+"""How a library's files are found and built, and what is said when they are wrong."""
+
+import inspect
+import shutil
+
+import pytest
+import torch
+
+import torch_ops as to
+
+HEAD = "#include <torch_ops/kernel.h>\nusing torch_ops::View;\n"
+SCALARS = "View<const float, 0> x, View<float, 0> y"
+ONE = torch.tensor(1.0)
+
+
+def define(lib, **options):
+    @lib.kernel("[] -> []", **options)
+    def step(x): ...
+
+    return step
+
+
+def library_of(folder, files, **options):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    sources = [folder / name for name in files if not name.endswith(".h")]
+    return to.Library("sources", sources=sources, **options)
+
+
+def test_helpers_in_files_of_the_same_name_are_linked(tmp_path):
+    files = {
+        "a/k.cpp": "static int n = 2; float two() { return n; }",
+        "b/k.cpp": "static int n = 3; float three() { return n; }",
+        "main.cpp": f"{HEAD}float two(); float three(); static int n = 7;\n"
+        f"void step({SCALARS}) {{ y() = two() * three() * n; }}",
+    }
+    assert define(library_of(tmp_path, files))(ONE) == 42
+
+
+def test_flags_include_paths_and_libraries_reach_the_build(tmp_path, compile_library, capfd):
+    (tmp_path / "five.cpp").write_text("float five() { return 5; }")
+    compile_library(tmp_path / "five.cpp", tmp_path / "libfive.so")
+    files = {
+        "include/step.h": f"{HEAD}float five(); void step({SCALARS}) {{ y() = five() * FACTOR; }}",
+        "main.cpp": "#include <step.h>",
+    }
+    lib = library_of(
+        tmp_path,
+        files,
+        extra_cflags=["-DFACTOR=3"],
+        extra_include_paths=[tmp_path / "include"],
+        extra_ldflags=[f"-L{tmp_path}", "-lfive", f"-Wl,-rpath,{tmp_path}"],
+        verbose=True,
+    )
+    assert define(lib)(ONE) == 15
+    assert "-DFACTOR=3" in "".join(capfd.readouterr())
+
+
+def test_a_function_that_a_macro_defines_is_found(tmp_path):
+    files = {
+        "other.cpp": '// void step(int) {}\nconst char* text = "step() {";',
+        "main.cpp": f"{HEAD}#define FILL(name) void name({SCALARS}) {{ y() = 4; }}\nFILL(step)",
+    }
+    assert define(library_of(tmp_path, files))(ONE) == 4
+
+
+def test_two_versions_of_a_kernel_keep_their_own_code_and_statics():
+    code = HEAD + "template <class T> void step(View<const T, 0>, View<T, 0> y) "
+    code += "{ static T count = 0; y() = count += %d; }"
+    ones, tens = (define(to.Library(f"version_{n}", code=code % n)) for n in (1, 10))
+    assert [ones(ONE), tens(ONE), ones(ONE), tens(ONE)] == [1, 10, 2, 20]
+
+
+def test_odd_text_in_code_changes_no_generated_logic():
+    code = f'{HEAD}void step({SCALARS}) {{ y() = sizeof("*/ {{{{ x }}}} %s"); }} // \\'
+    assert define(to.Library("odd_text", code=code))(ONE) == 14
+
+
+def test_a_syntax_error_is_at_the_users_line_and_its_correction_works(tmp_path):
+    text = f"{HEAD}void step({SCALARS}) {{\n  y() = 6\n}}"
+    step = define(library_of(tmp_path, {"k.cpp": text}))
+    with pytest.raises(to.BuildError, match=r"k\.cpp:4:\d+: error"):
+        step(ONE)
+    (tmp_path / "k.cpp").write_text(text.replace("6", "6;"))
+    assert step(ONE) == 6
+
+
+def test_an_error_in_code_is_at_its_line_of_the_python_file():
+    line = inspect.currentframe().f_lineno + 4
+    lib = to.Library(
+        "inline_error",
+        code="""
+        void step(torch_ops::View<const float, 0> x, torch_ops::View<float, 0> y) { y() = nope; }
+        """,
+    )
+    with pytest.raises(to.BuildError, match=rf"test_kernel_sources\.py:{line}:\d+: error.*nope"):
+        define(lib)(ONE)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "View<const float, 1> x, View<float, 0> y",
+        "View<float, 0> x, View<float, 0> y",
+        "View<const float, 0> x",
+    ],
+    ids=["rank", "constness", "count"],
+)
+def test_a_signature_at_odds_with_the_shapes_is_at_the_users_line(tmp_path, parameters):
+    step = define(library_of(tmp_path, {"k.cpp": f"{HEAD}\nvoid step({parameters}) {{}}"}))
+    with pytest.raises(to.BuildError) as error:
+        step(ONE)
+    errors = [line for line in str(error.value).splitlines() if "error: " in line]
+    assert all("k.cpp:4:" in line for line in errors)
+    assert "step(View<const float, 0> x, View<float, 0> out)" in errors[0]
+
+
+def test_a_float_attribute_is_never_truncated_silently():
+    code = f"{HEAD}void scale(View<const float, 0> x, int64_t by, View<float, 0> y) {{}}"
+
+    @to.Library("truncating", code=code).kernel("[] -> []")
+    def scale(x, by: float): ...
+
+    with pytest.raises(to.BuildError, match="by is a float attribute"):
+        scale(ONE, 0.7)
+
+
+def test_an_undefined_symbol_is_a_build_error():
+    code = f"{HEAD}float lost(); void step({SCALARS}) {{ y() = lost(); }}"
+    with pytest.raises(to.BuildError, match="lost"):
+        define(to.Library("undefined", code=code))(ONE)
+
+
+def test_a_missing_function_names_the_files_searched(tmp_path):
+    with pytest.raises(to.BuildError, match=r"defines step\(\.\.\.\).*k\.cpp"):
+        define(library_of(tmp_path, {"k.cpp": "void stop() {}"}))(ONE)
+
+
+def test_bad_definitions_raise_at_once():
+    lib = to.Library("bad_kernels", code="void step() {}")
+    with pytest.raises(TypeError, match="needs a shape string"):
+        lib.kernel(lambda x: x)
+    with pytest.raises(ValueError, match=r"must be a C\+\+ name"):
+        define(lib, function="step(); //")
+    with pytest.raises(ValueError, match="sources= or code="):
+        define(to.Library("no_code"))
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+def test_a_cuda_launcher_compiles(monkeypatch):
+    from torch_ops import _kernels
+    from torch_ops._build import build_library
+    from torch_ops._loader import _C
+
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+    lib = to.Library("launchers", sources=["sources/relu.cpp", "sources/relu.cu"])
+
+    @lib.kernel("[...] -> [...]", dtypes=[torch.float32, torch.float16])
+    def relu(x): ...
+
+    specs = _C.list_kernels(relu._definition, "cuda", [], 0, False)
+    assert b"relu_kernel" in build_library(_kernels.build_request(specs)).read_bytes()

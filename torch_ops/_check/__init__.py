@@ -1,0 +1,43 @@
+"""`to.check`: tests an operator's layouts, gradients and registration on example arguments."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .example import Example
+from .gradients import check_gradients
+from .layouts import check_layouts
+
+if TYPE_CHECKING:
+    from .._op import Op
+
+__all__ = ["check"]
+
+
+def check(op: "Op", /, *args: Any, **kwargs: Any) -> None:
+    """Raises `RuntimeError`, naming the input, if `op` is wrong on these arguments.
+
+    Results and gradients must not depend on how a tensor lies in memory, gradients must match
+    finite differences, and `torch.library.opcheck` must pass. Gradients are checked for the inputs
+    that require grad or, if none does and the operator has a backward, for every floating input.
+    The arguments are left unchanged.
+    """
+    example = Example.of(op, args, kwargs)
+    with torch.inference_mode(False), torch.enable_grad():
+        check_layouts(example)
+        check_gradients(example)
+        if (precise := example.in_double_precision()) is not None:
+            check_gradients(precise)
+        _check_registration(example)
+
+
+def _check_registration(example: Example) -> None:
+    tests = ["test_schema", "test_autograd_registration"]
+    if example.has_fake:
+        tests += ["test_faketensor", "test_aot_dispatch_dynamic"]
+    arguments = example.arguments_with(example.copies())
+    try:
+        torch.library.opcheck(example.overload, (), arguments, test_utils=tests)
+    except Exception as error:
+        inputs = ", ".join(example.tensors)
+        raise example.failure(f"torch.library.opcheck fails on {inputs}: {error}") from error

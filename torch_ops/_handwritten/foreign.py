@@ -1,0 +1,193 @@
+"""`lib.foreign`: an operator whose kernel has MindSpore's custom-operator C ABI."""
+
+import hashlib
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import _kernels
+from .._build import BuildError, BuildRequest, include_path, render
+from .arguments import attribute_argument
+from .sources import Source, build_options, properties
+
+if TYPE_CHECKING:
+    from .._library import Library
+    from .._op import Op
+
+_SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".c", ".cu")
+
+# For each library, the digests of the versions that this process has met.
+_versions: dict[Path, list[str]] = {}
+
+
+def _fresh_spelling(path: Path, content: bytes) -> str:
+    """dlopen returns whatever it last loaded under a name, so a rebuilt file needs a new one."""
+    seen = _versions.setdefault(path, [])
+    digest = hashlib.sha256(content).hexdigest()
+    if digest not in seen:
+        seen.append(digest)
+    return f"{path.parent}/{'./' * seen.index(digest)}{path.name}"
+
+
+def _uses_cxx11_strings(path: Path, content: bytes, reads_attributes: bool) -> bool:
+    # The old std::string always leaves symbols, while the new one can be inlined without a trace.
+    old = b"_ZNSs" in content or b"_ZNKSs" in content
+    if old and b"__cxx11" in content and reads_attributes:
+        raise BuildError(
+            f"{path} holds symbols of both std::string ABIs, so its attributes cannot be passed "
+            "safely. Give lib.foreign cxx11_abi=False if it was built with "
+            "-D_GLIBCXX_USE_CXX11_ABI=0, and cxx11_abi=True otherwise"
+        )
+    return not old
+
+
+def _float_literal(value: float) -> str:
+    if math.isfinite(value):
+        return f"static_cast<float>({value!r})"
+    return '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
+
+
+def _table_literal(name: str, rows: Any) -> str:
+    """A list of lists as C++. It holds floats if any element is one."""
+    is_table = isinstance(rows, list | tuple) and all(isinstance(r, list | tuple) for r in rows)
+    items = [item for row in rows for item in row] if is_table else []
+    if not is_table or not all(
+        isinstance(item, float) or (isinstance(item, int) and abs(item) < 2**63) for item in items
+    ):
+        raise TypeError(
+            f"attributes= holds lists of lists of numbers, but '{name}' is {rows!r}; "
+            "declare any other attribute as a parameter"
+        )
+    real = any(isinstance(item, float) for item in items)
+    element = "float" if real else "int64_t"
+    spelled = (
+        ", ".join(_float_literal(float(x)) if real else str(int(x)) for x in row) for row in rows
+    )
+    return f"Rows<{element}>{{{', '.join(f'std::vector<{element}>{{{row}}}' for row in spelled)}}}"
+
+
+@dataclass(frozen=True)
+class ForeignKernel:
+    library: "Library"
+    path: Path
+    function: str
+    tables: Mapping[str, str]
+    device: str | None
+    cxx11_abi: bool | None
+
+    @property
+    def is_source(self) -> bool:
+        return self.path.suffix in _SOURCE_SUFFIXES
+
+    def build_request(
+        self, specs: Sequence[Any], *, level: Any = None, table: str | None = None
+    ) -> BuildRequest:
+        definition = specs[0].definition
+        signature = definition.signature
+        attributes = {p.name: attribute_argument(p).value for p in signature.attributes}
+        attributes.update(self.tables)
+        options = build_options(self.library)
+        cxx11_abi, library = self.cxx11_abi, None
+        if self.is_source:
+            cuda = self.path.suffix == ".cu"
+            options["include_paths"].append(Path(include_path(), "torch_ops", "foreign"))
+        else:
+            try:
+                content = self.path.read_bytes()
+            except OSError as error:
+                raise BuildError(f"cannot read the library of {definition.name}: {error}") from None
+            cuda = b".nv_fatbin" in content
+            library = _fresh_spelling(self.path, content)
+            options["ldflags"].append("-ldl")
+            if cxx11_abi is None:
+                cxx11_abi = _uses_cxx11_strings(self.path, content, bool(attributes))
+        if cxx11_abi is not None:
+            for flags in (options["cflags"], options["cuda_cflags"]):
+                flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
+
+        device = self.device or ("cuda" if cuda else "cpu")
+        if device != specs[0].device:
+            raise BuildError(
+                f"{definition.name} got {specs[0].device} tensors, but {self.path} is taken to be "
+                f"for {device}. Move the tensors, or give lib.foreign device={specs[0].device!r}"
+            )
+        name = definition.name.replace("::", "_")
+        functions = ["torch_ops::detail::foreign::run_foreign"] * len(specs)
+        text = render(
+            "foreign_kernel.cpp.jinja",
+            operator=definition.name,
+            function=self.function,
+            library=library,
+            prefix="torch_ops_foreign_",
+            suffixes=["", "Init", "InferShape", "InferType"],
+            inputs=len(signature.inputs),
+            outputs=len(signature.outputs),
+            infers=signature.shapes is None,
+            attributes=attributes,
+            launches=device == "cuda",
+            entries=_kernels.entries(specs, functions, table),
+        )
+        return BuildRequest(
+            name=name,
+            generated={"kernel.cu" if device == "cuda" else "kernel.cpp": text},
+            sources=[self.path] if self.is_source else [],
+            level=level,
+            subject=definition.name,
+            **options,
+        )
+
+    def properties(self) -> dict[str, str]:
+        facts = {"foreign": self.function, "tables": self.tables, "cxx11_abi": self.cxx11_abi}
+        if self.is_source:
+            return properties(self.library, [Source.read(self.path, self.library)], **facts)
+        # The generated code names the library's path, so a wheel's copy serves only that path.
+        digest = hashlib.sha256(bytes(self.path) + self.path.read_bytes()).hexdigest()[:32]
+        return properties(self.library, [], library=digest, **facts)
+
+
+def foreign(
+    library: "Library",
+    target: str,
+    shapes: str | None = None,
+    *,
+    dtypes: Any = None,
+    mutates: Sequence[str] = (),
+    zeroed: bool = True,
+    attributes: Mapping[str, Sequence[Sequence[float]]] | None = None,
+    device: str | None = None,
+    cxx11_abi: bool | None = None,
+) -> Callable[[Callable[..., Any]], "Op"]:
+    file, _, function = target.rpartition(":") if isinstance(target, str) else ("", "", "")
+    if not file or not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
+        raise ValueError(f'lib.foreign expects "file:Function", as "add.so:Add". Got {target!r}')
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f'device= must be "cpu" or "cuda". Got {device!r}')
+    path = (library._origin / file).resolve()
+    if not path.is_file():
+        raise ValueError(f"lib.foreign expects a library or a source file, and {path} is not there")
+    tables = {name: _table_literal(name, rows) for name, rows in (attributes or {}).items()}
+    implementation = ForeignKernel(library, path, function, tables, device, cxx11_abi)
+
+    def define(stub: Callable[..., Any]) -> "Op":
+        for name, parameter in inspect.signature(stub).parameters.items():
+            if name in tables:
+                raise ValueError(f"'{name}' is both a parameter and in attributes=; drop one")
+            if parameter.default is None or re.search(r"Optional|None", str(parameter.annotation)):
+                raise TypeError(f"the foreign ABI has no optional tensors, but '{name}' is one")
+        return library._define_native(
+            stub,
+            shapes,
+            implementation,
+            file=str(path),
+            properties=implementation.properties(),
+            dtypes=dtypes,
+            mutates=mutates,
+            zeroed=zeroed,
+            fold_batch=False,
+        )
+
+    return define
