@@ -1,0 +1,3 @@
+from .ops import leaky_relu, swiglu
+
+__all__ = ["leaky_relu", "swiglu"]

@@ -1,0 +1,196 @@
+"""Builds the files that a wheel holds for one `Library`.
+
+    mypkg/_kernels.so                                     defines the operators in a C++ program
+    mypkg/<library>.kernels/mypkg._kernels.manifest       as csrc/runtime/prebuilt.cpp reads it
+    mypkg/<library>.kernels/mypkg._kernels.*.so           one per operator, device and level
+
+Each level has a library of its own, since a linker would let the AVX-512 copy of an inline
+function stand in for the others.
+"""
+
+import importlib
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from . import _kernels
+from ._build import LEVELS, BuildError, BuildRequest, build_library, render
+from ._build.ninja import job_count
+from ._build.store import read_record
+from ._library import Library
+from ._loader import _C, RUNTIME_FOLDER
+from ._prebuilt import MANIFEST_SUFFIX, kernel_folder
+
+
+@dataclass(frozen=True)
+class Coverage:
+    dtypes: tuple[str, ...]  # empty for all that an operator allows
+    order: int
+    jvp: bool
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One library of kernels."""
+
+    label: str
+    level: str  # empty for CUDA, whose host code runs anywhere
+    keys: list[str]
+    request: BuildRequest
+
+
+def import_library(target: str, package_folder: Path) -> Library:
+    """Imports `"module:attribute"` from that folder, whatever other version is installed."""
+    module, _, attribute = target.partition(":")
+    package = module.partition(".")[0]
+    if (initializer := package_folder / "__init__.py").exists() and package not in sys.modules:
+        spec = importlib.util.spec_from_file_location(package, initializer)
+        assert spec is not None and spec.loader is not None
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[package])
+    elif package not in sys.modules:
+        sys.path.insert(0, str(package_folder.parent))
+    library = getattr(importlib.import_module(module), attribute, None)
+    if not isinstance(library, Library):
+        raise BuildError(f"expected {target} to be a to.Library, but found {library!r}")
+    if not library._ops:
+        raise BuildError(f"{target} has no operators. Name a module that imports all of them.")
+    return library
+
+
+def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
+    for name, op in library._ops.items():
+        definition = op._definition
+        for device in _kernels.devices(definition):
+            if device == "cuda" and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+                continue
+            specs = _C.list_kernels(
+                definition, device, list(coverage.dtypes), coverage.order, coverage.jvp
+            )
+            if not specs:
+                continue
+            keys = [spec.key for spec in specs]
+            for level in LEVELS if device == "cpu" else LEVELS[-1:]:
+                request = _kernels.build_request(specs, level=level)
+                _refuse_native_flags(request)
+                tag = level.name if device == "cpu" else ""
+                yield _Part(f"{name}.{tag or device}", tag, keys, request)
+
+
+def _refuse_native_flags(request: BuildRequest) -> None:
+    for flag in (*request.cflags, *request.cuda_cflags, *os.environ.get("CXX", "").split()):
+        if flag.endswith(("arch=native", "cpu=native")):
+            raise BuildError(
+                f"{flag} would tie the wheel to this machine. Remove it: a wheel holds a kernel "
+                "for each instruction set, and chooses when it is loaded."
+            )
+
+
+def replace(source: Path, target: Path) -> None:
+    """Copies to a new file: writing over a library would crash the processes that have it open."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    shutil.copy(source, target)
+
+
+def _record(tag: str, *fields: str) -> str:
+    quoted = (field.replace("\\", "\\\\").replace('"', '\\"') for field in fields)
+    return " ".join([tag, *(f'"{field}"' for field in quoted)]) + "\n"
+
+
+def _describe(part: _Part, built: Path, file: str, source: Path, folder: Path) -> Iterator[str]:
+    tied = torch.__version__.partition("+")[0].partition(".dev")[0] if part.request.aten else ""
+    yield _record("library", file, part.level, tied)
+    record = read_record(built.parent)
+    if record is None:
+        raise BuildError("the cache was cleared during the build. Build again.")
+    for path in map(Path, map(os.path.normpath, record["inputs"])):
+        if path.is_relative_to(source):
+            yield _record("source", os.path.relpath(path, folder), _C.digest(path.read_bytes()))
+    yield from (_record("kernel", key) for key in part.keys)
+
+
+def _build_loader(name: str, manifest: Path, loader: Path) -> Path:
+    site_packages = os.path.join("$ORIGIN", *[os.pardir] * name.count("."))
+    text = render("wheel.cpp.jinja", manifest=os.path.relpath(manifest, loader.parent))
+    ldflags = [
+        f"-L{RUNTIME_FOLDER}",
+        "-ltorch_ops",
+        "-ldl",
+        f"-Wl,-rpath,{site_packages}/torch_ops",
+    ]
+    return build_library(BuildRequest(name, {"wheel.cpp": text}, ldflags=ldflags, level=LEVELS[-1]))
+
+
+def build(
+    library: Library, coverage: Coverage, name: str, source: Path, staged: Path, loader: Path
+) -> list[Path]:
+    """Writes `loader`, and returns the other files that it wrote.
+
+    `source` is the package's folder, and `staged` the one that mirrors it in the wheel.
+    """
+    folder = kernel_folder(library.name, Path(library._origin).resolve())
+    if not folder.is_relative_to(source):
+        raise BuildError(f"the library {library.name} must be created by a module in {source}")
+    output = staged / folder.relative_to(source)
+    for stale in output.glob(f"{name}.*"):
+        stale.unlink()
+
+    parts = list(_parts(library, coverage))
+    print(f"building {sum(len(part.keys) for part in parts)} kernels for {name}", flush=True)
+    pool = ThreadPoolExecutor(job_count())
+    try:
+        results = list(pool.map(build_library, (part.request for part in parts)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    records = ["torch-ops-wheel 1\n"]
+    records += [_record("definition", op._definition.serialize()) for op in library._ops.values()]
+    files = []
+    for part, built in zip(parts, results):
+        # The loader of a running process would mistake a new library for the old one of its name.
+        files.append(output / f"{name}.{part.label}.{_C.digest(built.read_bytes())[:8]}.so")
+        replace(built, files[-1])
+        records += _describe(part, built, files[-1].name, source, folder)
+    manifest = output / f"{name}{MANIFEST_SUFFIX}"
+    output.mkdir(parents=True, exist_ok=True)
+    manifest.write_bytes("".join(records).encode(errors="surrogateescape"))
+    replace(_build_loader(name, manifest, loader), loader)
+    return [*files, manifest]
+
+
+def _hashes(library: Library) -> dict[str, str]:
+    return {name: op._definition.hash for name, op in library._ops.items()}
+
+
+def check_staged(library: Library, target: str, staged: Path) -> None:
+    """Imports the wheel's copy of the package in a new process. Unless it defines the very same
+    operators, it would not find their kernels once installed."""
+    result = subprocess.run(
+        [sys.executable, "-B", "-m", __name__, target, str(staged)],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    remedy = (
+        "Keep its sources, headers and data inside the package, pass other headers with -isystem, "
+        "and let no definition depend on chance or on a path. A foreign kernel must be a source."
+    )
+    if result.returncode:
+        raise BuildError(f"{target} does not import from the wheel. {remedy}\n{result.stderr}")
+    found = json.loads(result.stdout.splitlines()[-1])
+    if changed := [name for name, was in _hashes(library).items() if found.get(name) != was]:
+        raise BuildError(f"the wheel would define {', '.join(changed)} differently. {remedy}")
+
+
+if __name__ == "__main__":
+    print(f"\n{json.dumps(_hashes(import_library(sys.argv[1], Path(sys.argv[2]))))}")
