@@ -1,4 +1,4 @@
-"""An LLTM cell, an LSTM without a forget gate, whose pointwise work is one C++ kernel each way.
+"""An LLTM cell, an LSTM without a forget gate, whose pointwise work is one kernel each way.
 
 The matrix product stays with PyTorch. Run this file to train the cell on running sums.
 """
@@ -8,16 +8,18 @@ from torch import Tensor, nn
 
 import torch_ops as to
 
-lib = to.Library("lltm", sources=["lltm.cpp"])
+lib = to.Library("lltm", sources=["lltm.cpp", "lltm.cu"])
 
 
 @lib.kernel("[b, 3, s], [b, s] -> [b, s], [b, s], saved[b, 3, s]", zeroed=False)
-def lltm_gates(gates, cell): ...
+def lltm_gates(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]: ...
 
 
 # The names ask for the new cell, the saved activations, and the gradients of both results.
 @lib.kernel("[b, s], [b, 3, s], [b, s], [b, s] -> [b, 3, s], [b, s]", zeroed=False)
-def lltm_gates_backward(out1, out2, grad_out0, grad_out1): ...
+def lltm_gates_backward(
+    out1: Tensor, out2: Tensor, grad_out0: Tensor, grad_out1: Tensor
+) -> tuple[Tensor, Tensor]: ...
 
 
 lltm_gates.register_backward(lltm_gates_backward)
@@ -53,5 +55,6 @@ def train(steps: int = 300, length: int = 8, batch: int = 64, units: int = 16) -
 
 
 if __name__ == "__main__":
-    history = train()
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        history = train()
     print(f"loss {history[0]:.4f} at the first step, {history[-1]:.4f} at the last")

@@ -83,6 +83,18 @@ class ForeignKernel:
     def is_source(self) -> bool:
         return self.path.suffix in _SOURCE_SUFFIXES
 
+    def devices(self) -> list[str]:
+        if self.device is not None:
+            return [self.device]
+        cuda = self.path.suffix == ".cu" if self.is_source else b".nv_fatbin" in self._content()
+        return ["cuda" if cuda else "cpu"]
+
+    def _content(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise BuildError(f"cannot read the library of {self.function}: {error}") from None
+
     def build_request(
         self, specs: Sequence[Any], *, level: Any = None, table: str | None = None
     ) -> BuildRequest:
@@ -93,14 +105,9 @@ class ForeignKernel:
         options = build_options(self.library)
         cxx11_abi, library = self.cxx11_abi, None
         if self.is_source:
-            cuda = self.path.suffix == ".cu"
             options["include_paths"].append(Path(include_path(), "torch_ops", "foreign"))
         else:
-            try:
-                content = self.path.read_bytes()
-            except OSError as error:
-                raise BuildError(f"cannot read the library of {definition.name}: {error}") from None
-            cuda = b".nv_fatbin" in content
+            content = self._content()
             library = _fresh_spelling(self.path, content)
             options["ldflags"].append("-ldl")
             if cxx11_abi is None:
@@ -109,12 +116,14 @@ class ForeignKernel:
             for flags in (options["cflags"], options["cuda_cflags"]):
                 flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
 
-        device = self.device or ("cuda" if cuda else "cpu")
+        (device,) = self.devices()
         if device != specs[0].device:
             raise BuildError(
                 f"{definition.name} got {specs[0].device} tensors, but {self.path} is taken to be "
                 f"for {device}. Move the tensors, or give lib.foreign device={specs[0].device!r}"
             )
+        # A built library has its own CUDA runtime, whose errors are its to report; it needs no nvcc.
+        launches = device == "cuda" and self.is_source
         name = definition.name.replace("::", "_")
         functions = ["torch_ops::detail::foreign::run_foreign"] * len(specs)
         text = render(
@@ -128,12 +137,12 @@ class ForeignKernel:
             outputs=len(signature.outputs),
             infers=signature.shapes is None,
             attributes=attributes,
-            launches=device == "cuda",
+            launches=launches,
             entries=_kernels.entries(specs, functions, table),
         )
         return BuildRequest(
             name=name,
-            generated={"kernel.cu" if device == "cuda" else "kernel.cpp": text},
+            generated={"kernel.cu" if launches else "kernel.cpp": text},
             sources=[self.path] if self.is_source else [],
             level=level,
             subject=definition.name,
@@ -145,7 +154,7 @@ class ForeignKernel:
         if self.is_source:
             return properties(self.library, [Source.read(self.path, self.library)], **facts)
         # The generated code names the library's path, so a wheel's copy serves only that path.
-        digest = hashlib.sha256(bytes(self.path) + self.path.read_bytes()).hexdigest()[:32]
+        digest = hashlib.sha256(bytes(self.path) + self._content()).hexdigest()[:32]
         return properties(self.library, [], library=digest, **facts)
 
 

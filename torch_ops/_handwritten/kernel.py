@@ -67,6 +67,11 @@ class HandwrittenKernel:
     library: "Library"
     function: str
 
+    def devices(self) -> list[str]:
+        """Those for which the sources hold a function of their own."""
+        sources = read_sources(self.library)
+        return [d for d in ("cpu", "cuda") if _find(sources, self.function, cuda=d == "cuda")]
+
     def build_request(
         self, specs: Sequence[Any], *, level: Any = None, table: str | None = None
     ) -> BuildRequest:
@@ -188,12 +193,13 @@ def kernel(
     def define(stub: Callable[..., Any]) -> "Op":
         name = function or getattr(stub, "__name__", "")
         sources = read_sources(library)
-        found = _find(sources, name, cuda=False) or _find(sources, name, cuda=True)
+        found = [*_find(sources, name, cuda=False)[:1], *_find(sources, name, cuda=True)[:1]]
+        sites = " and ".join(f"{site.file}:{site.line}" for _, site in found)
         return library._define_native(
             stub,
             shapes,
             HandwrittenKernel(library, name),
-            file=f"{found[0][1].file}:{found[0][1].line}" if found else sources[0].texts[0].file,
+            file=sites or sources[0].texts[0].file,
             properties=properties(library, sources, function=name),
             dtypes=dtypes,
             mutates=mutates,
