@@ -9,7 +9,7 @@
 
 namespace torch_ops {
 
-// Programs of the same structure give the same text, whatever else their graphs hold.
+// The text depends only on the nodes in use and their order, so tracing again gives the same bytes.
 std::string serialize(const Program& program);
 
 // Throws std::invalid_argument if `text` is damaged, ill-typed or from a later release.
