@@ -8,7 +8,7 @@ export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 CXX_FILES = $(shell find csrc tests examples benchmarks tools -name build -prune -o \
 	\( -name '*.cpp' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -print)
-TIDY_FILES ?= $(shell find csrc -name '*.cpp')
+TIDY_FILES ?= $(filter %.cpp %.cc,$(CXX_FILES))
 COMPAT := build/compat-$(TORCH)
 COMPAT_VENV ?= .venv
 
@@ -46,9 +46,7 @@ lint: $(call extras,lint)
 	@$(MAKE) --no-print-directory tidy
 
 tidy: $(call extras,lint)
-	@$(MAKE) --no-print-directory build TARGETS=compile_commands.json
-	@echo $(TIDY_FILES) | xargs -n 1 -P $$(nproc) sh -c \
-		'cd build/native && $(BIN)/clang-tidy --quiet -p . "$$0"'
+	@$(PYTHON) tools/tidy.py $(TIDY_FILES)
 
 bench: $(call extras,test) build
 	$(PYTHON) benchmarks/run.py $(ARGS)

@@ -12,19 +12,23 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .cache import Recipe, obtain
 from .layout import PACKAGE, SOURCES
 from .ninja import Step, ninja_command, write_ninja
 from .pytorch import binary_interface, torch_build, torch_cflags, torch_ldflags
-from .toolchain import find_compiler
+from .toolchain import find_compiler, is_gcc
 
 LIBRARY = "libtorch_ops.so"
 BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
 
-_DATABASE = "compile_commands.json"
+_PRECOMPILED_SOURCE = "csrc/runtime/precompiled.h"
+_PRECOMPILED = "precompiled.h.gch"
+# No two builds of a precompiled header have the same bytes, so ccache is given a checksum for it.
+_CCACHE_SETTINGS = ["CCACHE_SLOPPINESS=pch_defines,time_macros", "CCACHE_PCH_EXTSUM=1"]
 _CFLAGS = ["-fPIC", "-pipe", "-Wall", "-fno-semantic-interposition", "-Icsrc", "-Icsrc/include"]
 
 
@@ -45,10 +49,30 @@ def sources_of(part: str) -> list[str]:
     return sorted(str(path.relative_to(SOURCES.parent)) for path in (SOURCES / part).rglob("*.cpp"))
 
 
+def _runtime_steps() -> tuple[Step, list[Step]]:
+    """The step that precompiles PyTorch's headers, and those that use the result."""
+    flags = ["-O2", "-fopenmp", *torch_cflags()]
+    (header,) = compile_steps([_PRECOMPILED_SOURCE], [*flags, "-x", "c++-header"])
+    flags += ["-include", _PRECOMPILED.removesuffix(".gch")]
+    flags += ["-fpch-preprocess"] if is_gcc(header.tool) else []
+    tool = ["env", *_CCACHE_SETTINGS, *header.tool]
+    steps = compile_steps(sources_of("runtime"), flags)
+    return (
+        replace(header, output=_PRECOMPILED, tool=tool),
+        [replace(step, tool=tool, after=[_PRECOMPILED]) for step in steps],
+    )
+
+
+def _precompiled_checksum() -> dict[str, str]:
+    facts = [torch_build(), (SOURCES.parent / _PRECOMPILED_SOURCE).read_text()]
+    return {f"{_PRECOMPILED}.sum": json.dumps(facts)}
+
+
 def native_steps() -> list[Step]:
     # The compiler's flags name no PyTorch, so ccache keeps its objects across versions.
     core = compile_steps(sources_of("compiler"), ["-O2", "-std=c++17"])
-    core += compile_steps(sources_of("runtime"), ["-O2", "-fopenmp", *torch_cflags()])
+    header, runtime = _runtime_steps()
+    core += runtime
     library = link_step(
         LIBRARY,
         core,
@@ -63,7 +87,7 @@ def native_steps() -> list[Step]:
         [*bindings, library],
         ["-shared", "-Wl,-rpath,$ORIGIN", *torch_ldflags(python=True)],
     )
-    return [*bindings, *core, library, module]
+    return [header, *bindings, *core, library, module]
 
 
 def build_in_cache(reason: str) -> Path:
@@ -73,6 +97,7 @@ def build_in_cache(reason: str) -> Path:
         subject=f"the torch-ops runtime for PyTorch {torch_build()['version']}",
         steps=native_steps(),
         sources=sorted(str(path) for path in SOURCES.rglob("*") if path.is_file()),
+        generated=_precompiled_checksum(),
         links={"csrc": SOURCES},
         tied_to=binary_interface(),
         notice=f"{reason}. Building its runtime again, once; this takes a few minutes.",
@@ -86,11 +111,9 @@ def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[s
     (folder / "csrc").unlink(missing_ok=True)
     (folder / "csrc").symlink_to(SOURCES)
     write_ninja(folder, steps, incremental=True)
-    command = ninja_command(folder)
-    with open(folder / _DATABASE, "wb") as database:
-        subprocess.run([*command, "-t", "compdb", "compile"], stdout=database, check=True)
-    if list(targets) != [_DATABASE]:
-        subprocess.run([*command, *targets], check=True)
+    for name, text in _precompiled_checksum().items():
+        (folder / name).write_text(text)
+    subprocess.run([*ninja_command(folder), *targets], check=True)
 
 
 def install(folder: Path, package: Path) -> None:

@@ -31,6 +31,7 @@ class Step:
     inputs: Sequence[str]
     tool: Sequence[str]
     flags: Sequence[str]
+    after: Sequence[str] = ()  # outputs of other steps that the flags name
 
 
 def search_paths() -> dict[str, list[str]]:
@@ -127,5 +128,7 @@ def _diagnosis(output: str, folder: Path) -> str:
         text += "\nThe compiler was killed or ran out of memory. Free some, or set MAX_JOBS=1."
     # A full disk may have had no room for the message either.
     if _is_full(folder) or re.search("No space left on device|Disk quota exceeded", output):
-        text += "\nThe disk is full. Make room, or set TORCH_OPS_CACHE_DIR to a folder on another disk."
+        text += (
+            "\nThe disk is full. Make room, or set TORCH_OPS_CACHE_DIR to a folder on another disk."
+        )
     return text
