@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "compiler/compile.h"
 #include "compiler/ir/build.h"
 #include "compiler/print.h"
+#include "compiler/signature/signature.h"
 
 namespace torch_ops {
 namespace {
@@ -13,7 +13,6 @@ namespace {
 constexpr size_t kMaxOperations = 50'000;
 constexpr size_t kMaxStages = 1'000;
 constexpr int kMaxReductionDepth = 16;
-constexpr size_t kMaxAxes = 16;
 // A loop that only repeats itself never reaches the limit on distinct operations.
 constexpr size_t kMaxRepeats = 500'000;
 // One operation can take many nodes: an argmax copies its operand.
@@ -265,7 +264,7 @@ Indexable Formula::add_stage(Indexable stage, Store store) {
   store.domain.insert(store.domain.begin(), outer_domain.begin(), outer_domain.end());
   store.indices.insert(store.indices.begin(), outer_domain.begin(), outer_domain.end());
   shape.insert(shape.end(), stage.shape.begin(), stage.shape.end());
-  if (shape.size() > kMaxAxes) {
+  if (shape.size() > kMaxNamedAxes) {
     throw LimitError(stage.name + " has " + std::to_string(shape.size()) +
                      " axes, and a tensor at most 16: merge some");
   }
@@ -369,10 +368,11 @@ void Formula::copy_to_output(size_t position, const Indexable& tensor) {
 
 void Formula::append_output(const std::string& name, Value value) {
   require_in_scope(value);
+  if (program_.buffers_with(Role::Output).size() == kMaxOutputs) {
+    throw LimitError("an operator has at most 64 outputs: give them an axis, or split the formula");
+  }
   const int64_t id = program_.add_buffer({name, Role::Output, value.type(), {}});
   program_.stores.push_back(program_.assignment(id, {}, value));
 }
-
-Program Formula::finish() const { return normalize(program_); }
 
 }  // namespace torch_ops

@@ -34,6 +34,7 @@ class Formula {
   // `declared` holds the sizes, attributes, inputs and outputs, and no store.
   explicit Formula(Program declared);
 
+  // As traced so far; `normalize` finishes it.
   const Program& program() const { return program_; }
 
   // In all of these, `boundaries` has one rule for each axis.
@@ -54,9 +55,6 @@ class Formula {
   void copy_to_output(size_t position, const Indexable& tensor);
   // For a formula with no shape string: a scalar of the value's own type.
   void append_output(const std::string& name, Value value);
-
-  // The normalized program.
-  Program finish() const;
 
  private:
   class Loop;
