@@ -36,10 +36,10 @@ class Definition {
 
   // `name` is "library::operator". `file` is where the kernel is written: it is for messages, and
   // not hashed. Both throw std::invalid_argument.
-  // A formula normalises `traced`. If the signature has no shapes, it becomes pointwise, with
+  // A formula's program is normalised. If its signature has no shapes, it becomes pointwise, with
   // the program's outputs.
   static Pointer formula(std::string name, std::string file, const Signature& signature,
-                         const Program& traced);
+                         Program program);
   static Pointer kernel(std::string name, std::string file, Signature signature,
                         KernelDescription description);
   Pointer with_backward(BackwardRule rule) const;

@@ -15,6 +15,9 @@ namespace torch_ops {
 // One '0' or '1' for each tensor. Short ones stay off the heap, and all can be part of a path.
 using Mask = std::string;
 
+// The mask of `count` tensors with only tensor `index` set.
+inline Mask only(size_t index, size_t count) { return Mask(count, '0').replace(index, 1, "1"); }
+
 // 32 hexadecimal digits that stand for `bytes`. Stored keys depend on it, so it never changes.
 std::string digest(std::string_view bytes);
 
@@ -42,15 +45,20 @@ class Routine {
 
   // For a derivative: the routine that it was derived from, and as in Derivative.
   const Routine* parent() const { return parent_; }
+  const Mask& needed() const { return needed_; }  // empty for a jvp
+  const Mask& present() const { return present_; }
   const std::vector<Origin>& origins() const { return origins_; }
   const std::vector<int>& targets() const { return targets_; }
+  // For each operand, the parent's operand whose shape and dtype it has.
+  const std::vector<size_t>& parent_operands() const { return parent_operands_; }
 
   // The steps from the original to here, such as "/vjp.10.1/jvp.11", and the way back.
   const std::string& path() const { return path_; }
   const Routine& follow(std::string_view path) const;  // throws std::invalid_argument
 
  private:
-  const Routine& derive(const Mask* needed, const Mask& present) const;
+  const Routine& derive(const Mask& needed, const Mask& present) const;
+  std::unique_ptr<Routine> make_derivative(const Mask& needed, const Mask& present) const;
 
   std::string name_;
   Program program_;
@@ -59,9 +67,10 @@ class Routine {
   Mask real_inputs_, real_outputs_;
 
   const Routine* parent_ = nullptr;
-  Mask needed_, present_;  // `needed_` is empty for a jvp
+  Mask needed_, present_;
   std::vector<Origin> origins_;
   std::vector<int> targets_;
+  std::vector<size_t> parent_operands_;
   std::string path_;
 
   // The derivatives form a list that only grows at its head, so finding one takes no lock.

@@ -32,6 +32,9 @@ enum class ParameterType : uint8_t {
 using AttributeValue =
     std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
 
+// Zero or empty, in the alternative that an attribute of this type holds.
+AttributeValue blank_value(ParameterType type);
+
 struct Parameter {
   std::string name;
   ParameterType type = ParameterType::Tensor;
@@ -92,6 +95,9 @@ struct Signature {
 
 // Throws std::invalid_argument, saying what was expected and where.
 Signature parse_signature(Declaration declaration);
+
+// Refuses, in the same way, what only a hand-written kernel may declare.
+void check_formula_signature(const Signature& signature);
 
 // "T[..., h, w - 1]"
 std::string to_string(const Signature& signature, const TensorSpec& tensor);

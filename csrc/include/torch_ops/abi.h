@@ -71,14 +71,14 @@ struct torch_ops_call {
   const torch_ops_tensor* (*allocate_output)(const torch_ops_call* call, int32_t index,
                                              torch_ops_dtype dtype, int32_t rank,
                                              const int64_t* sizes);
-  int32_t shapes_only;  // nonzero if such a kernel must allocate and return: no tensor has data
+  int32_t shapes_only;    // nonzero if such a kernel must allocate and return: no tensor has data
+  int32_t deterministic;  // nonzero if a kernel whose bits may vary between runs must fail
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);
 
 // Takes a host's own tensors apart into a copy of `call`, and runs a kernel on that. For PyTorch
-// `arguments` is a torch_ops_aten_arguments. With aten=True it is instead a
-// std::vector<c10::IValue> of the parameters, which the wrapper replaces with the results.
+// `arguments` is a TorchArguments (detail/torch_arguments.h), or with aten=True an AtenArguments.
 typedef void (*torch_ops_wrapper)(const torch_ops_call* call, void* arguments);
 
 struct torch_ops_entry {

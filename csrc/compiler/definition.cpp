@@ -1,0 +1,98 @@
+#include "compiler/definition.h"
+
+#include <stdexcept>
+
+namespace torch_ops {
+namespace {
+
+std::string pointwise_shapes(const Program& program) {
+  std::string sides[2];
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.role == Role::Temporary) continue;
+    std::string& side = sides[buffer.role == Role::Output];
+    if (!side.empty()) side += ", ";
+    side += buffer.type == Type::Int ? "int64" : buffer.type == Type::Bool ? "bool" : "";
+    side += "[...]";
+  }
+  return sides[0] + " -> " + sides[1];
+}
+
+std::vector<Operand> operands_of(const Signature& signature) {
+  std::vector<Operand> operands;
+  for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& tensor : *tensors) operands.push_back({tensor.rank(), tensor.batched});
+  }
+  return operands;
+}
+
+// A kernel trusts the host to pass what its program expects, so a stored pair must agree.
+void check_agreement(const Signature& signature, const Program& program) {
+  std::vector<size_t> declared{signature.sizes.size(), signature.attributes.size(),
+                               signature.inputs.size()};
+  for (const Operand& operand : operands_of(signature)) declared.push_back(operand.rank);
+  std::vector<size_t> found{program.sizes.size(), program.attributes.size(),
+                            program.buffers_with(Role::Input).size()};
+  for (const Role role : {Role::Input, Role::Output}) {
+    for (const int64_t k : program.buffers_with(role)) {
+      found.push_back(program.buffers[k].shape.size());
+    }
+  }
+  if (declared != found) throw std::invalid_argument("the program does not fit its signature");
+}
+
+}  // namespace
+
+Definition::Pointer Definition::formula(std::string name, std::string file,
+                                        const Signature& signature, Program program) {
+  Definition definition;
+  definition.name_ = std::move(name);
+  definition.file_ = std::move(file);
+  Declaration declaration = signature.declaration;
+  if (!declaration.shapes) declaration.shapes = pointwise_shapes(program);
+  definition.signature_ = parse_signature(std::move(declaration));
+  check_formula_signature(definition.signature_);
+  check_agreement(definition.signature_, program);
+  std::vector<bool> batched;
+  for (const Operand& operand : operands_of(definition.signature_)) {
+    batched.push_back(operand.batched);
+  }
+  definition.routine_ = std::make_shared<Routine>(definition.name_, std::move(program), batched);
+  return finish(std::move(definition));
+}
+
+Definition::Pointer Definition::kernel(std::string name, std::string file, Signature signature,
+                                       KernelDescription description) {
+  for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& tensor : *tensors) {
+      if (!tensor.list || description.aten) continue;
+      throw std::invalid_argument("'" + tensor.name + "' is a list, which needs aten=True");
+    }
+  }
+  Definition definition;
+  definition.name_ = std::move(name);
+  definition.file_ = std::move(file);
+  definition.signature_ = std::move(signature);
+  definition.description_ = std::move(description);
+  return finish(std::move(definition));
+}
+
+Definition::Pointer Definition::with_backward(BackwardRule rule) const {
+  Definition definition = *this;
+  definition.backward_ = std::move(rule);
+  return finish(std::move(definition));
+}
+
+Definition::Pointer Definition::finish(Definition definition) {
+  definition.operands_ = operands_of(definition.signature_);
+  if (definition.code_hash_.empty()) definition.code_hash_ = digest(definition.serialize_code());
+  const BackwardRule& rule = definition.backward_;
+  definition.hash_ =
+      digest(definition.code_hash_ + std::to_string(static_cast<int>(rule.kind)) + rule.name);
+  return std::make_shared<const Definition>(std::move(definition));
+}
+
+std::string Definition::located(std::string_view message) const {
+  return name_ + " (defined in " + file_ + "): " + std::string(message);
+}
+
+}  // namespace torch_ops
