@@ -149,3 +149,22 @@ def printed():
         return output.split()
 
     return finish
+
+
+@pytest.fixture(scope="session")
+def pip():
+    """Runs pip on the paths given alone, with this environment's PyTorch and this checkout."""
+
+    def run(action, *arguments, status=0, **environment):
+        offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+        result = subprocess.run(
+            [sys.executable, "-m", "pip", action, *offline, *map(str, arguments)],
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert result.returncode == status, result.stdout
+        return result.stdout
+
+    return run
