@@ -15,6 +15,13 @@ COMPAT_VENV ?= .venv
 # `$(call extras,a b)`: the prerequisites that put those extras in our own environment.
 extras = $(if $(filter .venv,$(VENV)),$(addprefix .venv/.has-,base $(1)))
 
+# `$(call copy,folder)`: mirrors the checkout there, keeping the folder's own environment and build.
+define copy
+mkdir -p $(1)
+find $(1) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
+tar -c --exclude=./build --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
+endef
+
 .PHONY: build demo test lint tidy bench sanitize compat gpu-check environment clean
 
 .venv/.has-base: pyproject.toml
@@ -54,14 +61,13 @@ bench: $(call extras,test) build
 	$(PYTHON) benchmarks/hosts.py
 	$(PYTHON) benchmarks/prebuilt.py
 
-sanitize: $(call extras,test) build
-	$(PYTHON) tools/sanitize.py $(ARGS)
+sanitize: $(call extras,test)
+	$(call copy,build/sanitize)
+	$(PYTHON) build/sanitize/tools/sanitize.py $(ARGS)
 
 # `make compat TORCH=2.14` tests a copy of the checkout under that PyTorch, in its own environment.
 compat:
-	mkdir -p $(COMPAT)
-	find $(COMPAT) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
-	tar -c --exclude=./build --exclude=./.git --exclude='./.venv*' . | tar -x -C $(COMPAT)
+	$(call copy,$(COMPAT))
 	$(MAKE) -C $(COMPAT) test VENV=$(COMPAT_VENV) TORCH=$(TORCH)
 
 # Uses the PyTorch that is already installed, and no network.

@@ -1,6 +1,7 @@
-"""`make sanitize`: runs the compiler's C++ tests, then generated kernels, under ASan and UBSan.
+"""`make sanitize`: runs tests with the compiler, the runtime and the kernels under ASan and UBSan.
 
-Arguments go to pytest, in place of the default choice of tests.
+It rebuilds the checkout that it lies in, so make runs it in a copy. Arguments go to pytest, in
+place of the default choice of tests.
 """
 
 import os
@@ -9,34 +10,29 @@ import subprocess
 import sys
 from pathlib import Path
 
-from torch_ops._build import native
-from torch_ops._build.toolchain import find_compiler, is_gcc
-
 ROOT = Path(__file__).resolve().parent.parent
-FOLDER = ROOT / "build" / "sanitize"
-SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
-KERNEL_TESTS = ["tests/formulas"]
+sys.path.append(str(ROOT / "torch_ops"))  # `_build` alone works before the runtime is built
+
+from _build import native  # noqa: E402
+from _build.toolchain import find_compiler, is_gcc  # noqa: E402
+
+# Checking virtual calls would need type information that PyTorch does not export.
+SANITIZE = [
+    "-fsanitize=address,undefined",
+    "-fno-sanitize=vptr",
+    "-fno-sanitize-recover=all",
+    "-g1",
+]
+TESTS = ["tests/formulas", "tests/test_schedules.py"]
 
 
-def run_compiler_tests() -> None:
-    """Each file of tests/cpp is a program that fails by its exit status."""
-    flags = ["-O1", "-std=c++17", "-D_GLIBCXX_ASSERTIONS", *SANITIZE]
-    compiler = native.compile_steps(native.sources_of("compiler"), flags)
-    tests = native.compile_steps(sorted(map(str, (ROOT / "tests/cpp").glob("*.cpp"))), flags)
-    programs = [
-        native.link_step(Path(test.inputs[0]).stem, [test, *compiler], [*SANITIZE, "-pthread"])
-        for test in tests
-    ]
-    native.build_incrementally(FOLDER, [*compiler, *tests, *programs])
-    for program in programs:
-        print(f"== {program.output}", flush=True)
-        subprocess.run([FOLDER / program.output], check=True)
-
-
-def run_kernel_tests(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> int:
     compiler = find_compiler()
     if not is_gcc(compiler):
-        sys.exit("kernels are sanitised with GCC's run-time libraries: set CXX=g++")
+        sys.exit("the sanitizers are loaded from GCC's run-time libraries: set CXX=g++")
+    os.environ["TORCH_OPS_NATIVE_FLAGS"] = " ".join([*SANITIZE, "-O1", "-D_GLIBCXX_ASSERTIONS"])
+    native.main([])
+
     # ASan must be loaded first, and finds the C++ exception functions only if they are there.
     preloaded = [
         subprocess.check_output([*compiler, f"-print-file-name={name}"], text=True).strip()
@@ -48,16 +44,13 @@ def run_kernel_tests(arguments: list[str]) -> None:
         # Python frees little at exit, and tests ask for impossible allocations on purpose.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         "UBSAN_OPTIONS": "print_stacktrace=1",
-        "TORCH_OPS_CACHE_DIR": str(FOLDER / "cache"),
+        "TORCH_OPS_CACHE_DIR": str(ROOT / "build" / "test-cache"),
+        "PYTHONPATH": str(ROOT),
     }
     # A report is written just before the process ends, so pytest must not hold it back.
-    command = [sys.executable, "-m", "pytest", "--capture=sys", *arguments]
-    subprocess.run(command, cwd=ROOT, env=os.environ | environment, check=True)
+    command = [sys.executable, "-m", "pytest", "--capture=sys", *(arguments or TESTS)]
+    return subprocess.call(command, cwd=ROOT, env=os.environ | environment)
 
 
 if __name__ == "__main__":
-    try:
-        run_compiler_tests()
-        run_kernel_tests(sys.argv[1:] or KERNEL_TESTS)
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"{error.cmd[0]} failed with status {error.returncode}")
+    sys.exit(main(sys.argv[1:]))
