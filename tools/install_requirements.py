@@ -18,7 +18,11 @@ def main(torch: str, *extras: str) -> None:
     requirements += project["dependencies"]
     for extra in extras:
         requirements += project["optional-dependencies"][extra]
-    sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", "--quiet", *requirements]))
+    sys.exit(
+        subprocess.call(
+            [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *requirements]
+        )
+    )
 
 
 if __name__ == "__main__":
