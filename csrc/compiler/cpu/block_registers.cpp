@@ -2,9 +2,7 @@
 
 #include "compiler/cpu/plan.h"
 #include "compiler/ir/affine.h"
-#include "compiler/ir/build.h"
 #include "compiler/schedule/access.h"
-#include "compiler/schedule/lower.h"
 
 namespace torch_ops {
 namespace {
@@ -67,27 +65,6 @@ int64_t jam_factor(Value row, int64_t sums) {
   return std::min(kLongestJam, kWantedSums / sums);
 }
 
-void jam(Program& program, Nest& nest, Value& row, int64_t factor) {
-  Graph& graph = *program.graph;
-  const Value step = graph.integer(factor);
-  const Value groups = apply(Prim::FloorDiv, {row[1] + graph.integer(factor - 1), step});
-  const Value group = graph.numbered_variable(row.integer(), graph.integer(0), groups);
-  std::vector<Store> copies;
-  for (int64_t member = 0; member < factor; ++member) {
-    const Value point = step * group + graph.integer(member);
-    for (Store store : nest.stores) {
-      Values domain = store.domain;
-      std::replace(domain.begin(), domain.end(), row, group);
-      store = substitute(store, {{row, point}});
-      store.domain = std::move(domain);
-      store.guard = store.guard & in_range(point, row[1]);
-      copies.push_back(std::move(store));
-    }
-  }
-  nest.stores = summed_by_place(copies);
-  row = group;
-}
-
 void jam_best_row(Plan& plan, Region& region) {
   Nest& nest = region.nests[0];
   const Body body(nest);
@@ -101,7 +78,7 @@ void jam_best_row(Plan& plan, Region& region) {
     if (shared >= most) std::tie(best, most) = std::pair(&row, shared);
   }
   if (best != nullptr && jam_factor(*best, body.sums) > 1) {
-    jam(plan.program, nest, *best, jam_factor(*best, body.sums));
+    jam(nest, *best, jam_factor(*best, body.sums));
   }
 }
 

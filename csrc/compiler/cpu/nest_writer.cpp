@@ -100,7 +100,7 @@ class NestWriter {
   // Writes the loops from `depth` inwards, with the sums that run over exactly those.
   void write_loops(Loops loops, size_t depth) {
     if (depth == loops.variables.size()) {
-      for (const Update& update : loops.updates) stores_.write_term(update);
+      stores_.write_terms(loops.updates);
       for (const std::string& spill : loops.spills) values_.line(spill);
       return;
     }

@@ -11,6 +11,7 @@ namespace {
 // The costs of a vector's access to memory, relative to a contiguous one.
 constexpr double kSumAcrossLanes = 0.75;
 constexpr double kPacked = 1.5;
+constexpr double kInterleaved = 2;
 constexpr double kLaneByLane = 8;
 constexpr double kInstruction = 0.25;
 constexpr double kAssumedLanes = 8;
@@ -25,10 +26,23 @@ bool is_contiguous(Value index, Value variable) {
   return step == 1 || step == -1;
 }
 
+// Whether the index has a short step, at least once its loop is split.
+bool is_interleaved(Value index, Value variable) {
+  while (is_folded_index(index)) index = index[0];
+  if (const std::optional<int64_t> step = slope(index, variable)) {
+    return *step > 1 && *step <= kLongestStep;
+  }
+  const Affine sum(index);
+  return std::all_of(sum.terms.begin(), sum.terms.end(), [=](const auto& term) {
+    return !term.first.uses(variable) || term.first == variable ||
+           short_divisor(term.first, variable);
+  });
+}
+
 double access_cost(const Values& indices, Value variable, const Values& domain) {
   const bool is_last_axis_only = !any_uses({indices.begin(), indices.end() - 1}, variable);
   if (is_last_axis_only && is_contiguous(indices.back(), variable)) return 1;
-  if (is_last_axis_only && slope(indices.back(), variable) == 2) return 2;
+  if (is_last_axis_only && is_interleaved(indices.back(), variable)) return kInterleaved;
   return axis_to_pack(indices, variable, domain) ? kPacked : kLaneByLane;
 }
 

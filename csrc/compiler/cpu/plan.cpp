@@ -57,6 +57,7 @@ Plan plan_loops(const Program& lowered, const Variant& variant) {
   }
   fuse_rows(plan, pack(plan, std::move(nests)));
   initialize(plan);
+  split_loops(plan);
   block_registers(plan);
   return plan;
 }

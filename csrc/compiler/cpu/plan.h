@@ -53,6 +53,12 @@ void fuse_rows(Plan& plan, std::vector<Nest> nests);
 // Finds the stores that can overwrite their buffer, and clears the other buffers.
 void initialize(Plan& plan);
 
+// Splits a loop that indices divide by a small constant, so that they become affine.
+void split_loops(Plan& plan);
+
+// Makes `loop` run over groups of `factor` points, with a copy of the stores for each point.
+void jam(Nest& nest, Value& loop, int64_t factor);
+
 // Unrolls and jams a row loop that loads ignore, and widens vectors until sums overlap.
 void block_registers(Plan& plan);
 

@@ -100,6 +100,49 @@ void StoreWriter::add_total(const Update& update) {
   values_.line(update.sum + " = " + update.total + ".plus(" + update.sum + ");");
 }
 
+// The updates from `first` on that together write consecutive elements; none if there is a gap.
+std::vector<const Update*> StoreWriter::interleaved_with(const Update& first,
+                                                         const std::vector<Update>& updates) {
+  const auto writes_all_lanes = [&first](const Update& update) {
+    return update.buffer == first.buffer && update.offset && update.sum.empty() &&
+           update.guard.is_constant(1) && update.in_buffer.is_constant(1) &&
+           update.overwrites == first.overwrites &&
+           (update.overwrites || update.combine == Combine::Add);
+  };
+  if (!writes_all_lanes(first) || !values_.innermost().lanes.empty()) return {};
+  const Symbol offset = values_.symbol(first.offset);
+  if (offset.spread != Spread::Ramp || !offset.step.is_constant()) return {};
+  const int64_t step = offset.step.integer();
+  std::vector<const Update*> group;
+  for (int64_t member = 0; step > 1 && step <= kLongestStep && member < step; ++member) {
+    const Value wanted = first.offset + first.offset.graph().integer(member);
+    const auto found = std::find_if(updates.begin(), updates.end(), [&](const Update& update) {
+      return writes_all_lanes(update) && update.offset == wanted;
+    });
+    if (found == updates.end()) return {};
+    group.push_back(&*found);
+  }
+  return group;
+}
+
+void StoreWriter::write_terms(const std::vector<Update>& updates) {
+  std::set<const Update*> written;
+  for (const Update& update : updates) {
+    const std::vector<const Update*> group = interleaved_with(update, updates);
+    const auto is_written = [&written](const Update* member) { return written.count(member) != 0; };
+    if (group.empty() || std::any_of(group.begin(), group.end(), is_written)) continue;
+    std::vector<std::string> arguments = {values_.identifiers().buffers[update.buffer] + " + " +
+                                          values_.scalar(update.offset)};
+    for (const Update* member : group) arguments.push_back(values_.vector(member->value));
+    values_.line((update.overwrites ? "store_interleaved(" : "add_interleaved(") + join(arguments) +
+                 ");");
+    written.insert(group.begin(), group.end());
+  }
+  for (const Update& update : updates) {
+    if (written.count(&update) == 0) write_term(update);
+  }
+}
+
 void StoreWriter::write_term(const Update& update) {
   if (update.guard.is_constant(0)) return;
   if (update.fault >= 0) return write_check(update);

@@ -41,13 +41,16 @@ class StoreWriter {
   void start_sum(Update& update, bool crosses_lanes);
   // Returns the code that moves the running sum into the total.
   std::string start_total(Update& update);
-  // Adds one term to the running sum, or to memory if there is none.
-  void write_term(const Update& update);
+  // Adds one term of each update to its running sum, or to memory if it has none.
+  void write_terms(const std::vector<Update>& updates);
   void add_total(const Update& update);
   void finish_sum(const Update& update);
 
  private:
   std::string spelled(Value value, bool as_vector);
+  std::vector<const Update*> interleaved_with(const Update& first,
+                                              const std::vector<Update>& updates);
+  void write_term(const Update& update);
   void write_check(const Update& update);
   void write_to_memory(const Update& update, std::string value, bool is_vector, Value guard);
   void write_lanes(const Update& update, const std::string& value, Value guard);

@@ -104,6 +104,31 @@ Value simplify_comparison(Prim prim, Value a, Value b) {
   return at_most(a, b, true) || at_most(b, a, true) ? graph.boolean(prim != Prim::Equal) : Value();
 }
 
+// (d * q + r) // d is q + r // d, in index arithmetic, which is too small to wrap.
+Value without_multiples(Prim prim, Value a, Value divisor) {
+  constexpr int64_t kLargest = 1 << 20;
+  const auto is_small = [](int64_t number) { return number > -kLargest && number < kLargest; };
+  const int64_t d = divisor.integer();
+  const Affine sum(a);
+  if (d < 0 || a.node().has_load || !is_small(sum.constant)) return {};
+  Affine quotient;
+  Affine rest;
+  for (const auto& [term, coefficient] : sum.terms) {
+    const bool is_index =
+        term.kind() == Kind::Size || (term.kind() == Kind::Variable && is_axis(term));
+    if (!is_index || !is_small(coefficient)) return {};
+    if (coefficient % d == 0) {
+      quotient.add(term, coefficient / d);
+    } else {
+      rest.add(term, coefficient);
+    }
+  }
+  if (quotient.terms.empty()) return {};
+  rest.constant = sum.constant;
+  const Value result = apply(prim, {rest.value(a.graph()), divisor});
+  return prim == Prim::FloorMod ? result : quotient.value(a.graph()) + result;
+}
+
 Value simplify_division(Prim prim, Value a, Value b) {
   Graph& graph = a.graph();
   const bool is_remainder = prim == Prim::FloorMod;
@@ -115,6 +140,7 @@ Value simplify_division(Prim prim, Value a, Value b) {
     return graph.integer(is_remainder ? rest : a.integer() / b.integer() - (rounds_down ? 1 : 0));
   }
   if (always_inside(a, b)) return is_remainder ? a : graph.integer(0);
+  if (b.is_constant()) return without_multiples(prim, a, b);
   // A remainder by a size is a circular boundary, which has an interior.
   return is_remainder && b.kind() == Kind::Size ? apply(Prim::Wrap, {a, b}) : Value();
 }

@@ -72,6 +72,15 @@ std::optional<int64_t> plane_count(const Buffer& buffer, const Plane& plane) {
   return count;
 }
 
+std::optional<int64_t> short_divisor(Value node, Value variable) {
+  const bool divides =
+      node.type() == Type::Int && (node.is(Prim::FloorDiv) || node.is(Prim::FloorMod));
+  if (!divides || !node[1].is_constant() || node.node().has_load) return {};
+  const int64_t divisor = node[1].integer();
+  if (divisor < 2 || divisor > kLongestStep || slope(node[0], variable).value_or(0) == 0) return {};
+  return divisor;
+}
+
 bool is_assignment(const Program& program, const Store& store) {
   return fills_plane(program, store) &&
          std::all_of(store.domain.begin(), store.domain.end(),

@@ -21,6 +21,12 @@ bool fills_plane(const Program& program, const Store& store);
 // How many planes like `plane` the buffer has, if that is fixed.
 std::optional<int64_t> plane_count(const Buffer& buffer, const Plane& plane);
 
+// Loops are split, and vectors interleaved, by constant steps up to this.
+inline constexpr int64_t kLongestStep = 4;
+
+// The divisor, if `node` is the quotient or remainder of `variable`, shifted, by such a step.
+std::optional<int64_t> short_divisor(Value node, Value variable);
+
 // Whether the store only writes each element of its plane once.
 bool is_assignment(const Program& program, const Store& store);
 

@@ -35,6 +35,13 @@ bool is_as_long(Value variable, Value extent) {
   return std::includes(own.terms.begin(), own.terms.end(), axis.terms.begin(), axis.terms.end());
 }
 
+// Whether `index` is a constant plus a small multiple of one variable.
+bool has_short_step(Value index) {
+  return index.kind() == Kind::Affine && index.operands().size() == 1 &&
+         index[0].kind() == Kind::Variable && index.coefficients()[0] > 1 &&
+         index.coefficients()[0] <= kLongestStep;
+}
+
 std::optional<Value> variable_to_solve(const Store& store, size_t axis, Value index, Value extent) {
   Values other_axes = store.indices;
   other_axes.erase(other_axes.begin() + static_cast<ptrdiff_t>(axis));
@@ -42,10 +49,13 @@ std::optional<Value> variable_to_solve(const Store& store, size_t axis, Value in
                                            [&](Value v) { return !any_uses(store.indices, v); });
   for (const Value variable : store.domain) {
     const int64_t step = slope(index, variable).value_or(0);
-    if ((step != 1 && step != -1) || !is_axis(variable) || any_uses(other_axes, variable) ||
+    if (!is_axis(variable) || any_uses(other_axes, variable) ||
         bounds_use(store.domain, variable)) {
       continue;
     }
+    // Only the cells that a step reaches get a term, and `split_loops` knows which those are.
+    if (has_short_step(index) && step != 0 && !has_other_loops) return variable;
+    if (step != 1 && step != -1) continue;
     // A short loop stretched over a long axis would multiply the work of the other loops.
     if (is_as_long(variable, extent) || (!has_other_loops && index.free_variables().size() == 1)) {
       return variable;
@@ -68,10 +78,12 @@ std::optional<Inverse> invert(const Program& program, const Store& store) {
     if (!variable) return {};
 
     const Value cell = graph.numbered_variable(variable->integer(), graph.integer(0), extent);
-    const Value sign = graph.integer(slope(index, *variable).value_or(0));
-    const Value shift = index - sign * *variable;
-    Value solved = sign * (cell - shift);
-    if (is_folded && stored_at.is(Prim::Wrap) && (*variable)[1] == extent &&
+    const Value step = graph.integer(slope(index, *variable).value_or(0));
+    const Value shift = index - step * *variable;
+    Value solved = apply(Prim::FloorDiv, {cell - shift, step});
+    const Value rest = apply(Prim::FloorMod, {cell - shift, step});
+    inverse.in_domain = inverse.in_domain & equal(rest, graph.integer(0));
+    if (is_folded && stored_at.is(Prim::Wrap) && (*variable)[1] == extent && rest.is_constant() &&
         !shift.node().has_load) {
       solved = apply(Prim::Wrap, {solved, extent});  // a rotation has an exact inverse
     } else {
@@ -94,8 +106,14 @@ Value costliest_shared(const Program& program, const std::vector<Store*>& stores
   Values shifting_loops;
   for (const Store* store : stores) {
     Values offset;
-    std::copy_if(store->indices.begin(), store->indices.end(), std::back_inserter(offset),
-                 [](Value index) { return !index.is_constant(); });
+    for (const Value index : store->indices) {
+      if (has_short_step(index)) {  // the cells of one step are computed together
+        offset.push_back(
+            apply(Prim::FloorDiv, {index, index.graph().integer(index.coefficients()[0])}));
+      } else if (!index.is_constant()) {
+        offset.push_back(index);
+      }
+    }
     values_by_offset[offset].push_back(store->value);
     if (const auto inverse = invert(program, *store)) {
       shifting_loops.insert(shifting_loops.end(), inverse->shifting_loops.begin(),

@@ -9,8 +9,7 @@ namespace torch_ops {
 
 void print_after(std::string_view pass, const Program& program) {
   if (std::getenv("TORCH_OPS_PRINT_PASSES") == nullptr) return;
-  const std::string text =
-      "--- after " + std::string(pass) + ": " + std::to_string(program.stores.size()) + " stores\n";
+  const std::string text = "--- after " + std::string(pass) + "\n" + describe(program);
   std::fputs(text.c_str(), stderr);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loops/interior.h"
+#include "loops/interleave.h"
 #include "loops/shared.h"
 #include "loops/tasks.h"
 #include "simd.h"

@@ -122,6 +122,32 @@ TORCH_OPS_INLINE void store(S* p, const Pack<E, L, R...>& v, const Mask<L>& mask
   }
 }
 
+// Lanes `From` of the registers laid end to end.
+template <int... From, class R, int Count, int... I>
+TORCH_OPS_INLINE R pick_lanes(const R (&registers)[Count], Indices<I...>) {
+  constexpr int n = sizeof...(I);
+  R picked = native::shuffle<(From < 2 * n ? From : I)...>(registers[0], registers[1]);
+  if constexpr (Count > 2) {
+    picked = native::shuffle<(From / n == 2 ? From - n : I)...>(picked, registers[2]);
+  }
+  if constexpr (Count > 3) {
+    picked = native::shuffle<(From / n == 3 ? From - 2 * n : I)...>(picked, registers[3]);
+  }
+  return picked;
+}
+
+// Every second, third or fourth element.
+template <class V, class S, int... K, int... I>
+TORCH_OPS_INLINE typename V::Register load_every(const S* p, Indices<K...>, Indices<I...> each) {
+  constexpr int n = V::kWidth;
+  constexpr int step = sizeof...(K);
+  // No load starts later than this, so that none goes past the last lane's element.
+  constexpr int last = (step - 1) * (n - 1);
+  const typename V::Register registers[] = {load_register<V>(p + (K * n < last ? K * n : last))...};
+  return pick_lanes<(step * I < last ? step * I : (step - 1) * n + step * I - last)...>(registers,
+                                                                                        each);
+}
+
 template <class V, class S, int... I>
 TORCH_OPS_INLINE typename V::Register load_register(const S* p, int64_t step, Indices<I...> each) {
   constexpr int n = V::kWidth;
@@ -129,11 +155,9 @@ TORCH_OPS_INLINE typename V::Register load_register(const S* p, int64_t step, In
     const auto forward = load_register<V>(p - (n - 1));
     return native::slice<n - 1, -1>(forward, forward, each);
   }
-  if (__builtin_constant_p(step) && step == 2) {
-    // The second load overlaps the first, so that it ends at the last lane's element.
-    return native::shuffle<(2 * I + (2 * I >= n))...>(load_register<V>(p),
-                                                      load_register<V>(p + (n - 1)));
-  }
+  if (__builtin_constant_p(step) && step == 2) return load_every<V>(p, Upto<2>{}, each);
+  if (__builtin_constant_p(step) && step == 3) return load_every<V>(p, Upto<3>{}, each);
+  if (__builtin_constant_p(step) && step == 4) return load_every<V>(p, Upto<4>{}, each);
   return decode<V, S>(StoredLanes<V, S>{reinterpret_cast<const Stored<S>*>(p)[I * step]...});
 }
 
