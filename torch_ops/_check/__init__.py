@@ -22,8 +22,8 @@ def check(op: "Op", /, *args: Any, **kwargs: Any) -> None:
     that require grad or, if none does and the operator has a backward, for every floating input.
     The arguments are left unchanged.
     """
-    example = Example.of(op, args, kwargs)
     with torch.inference_mode(False), torch.enable_grad():
+        example = Example.of(op, args, kwargs)
         check_layouts(example)
         check_gradients(example)
         if (precise := example.in_double_precision()) is not None:
@@ -35,9 +35,12 @@ def _check_registration(example: Example) -> None:
     tests = ["test_schema", "test_autograd_registration"]
     if example.has_fake:
         tests += ["test_faketensor", "test_aot_dispatch_dynamic"]
-    arguments = example.arguments_with(example.copies())
+    tensors = example.copies()
+    if example.mutated:  # opcheck makes leaves of its arguments, and a leaf cannot be written
+        tensors = {name: tensor.detach() for name, tensor in tensors.items()}
+    arguments = example.arguments_with(tensors)
     try:
-        torch.library.opcheck(example.overload, (), arguments, test_utils=tests)
+        torch.library.opcheck(example.op._overload, (), arguments, test_utils=tests)
     except Exception as error:
         inputs = ", ".join(example.tensors)
         raise example.failure(f"torch.library.opcheck fails on {inputs}: {error}") from error

@@ -65,6 +65,8 @@ def check_layouts(example: Example) -> None:
         for description, layout in _layouts(tensor, may_change_values=repeatable):
             laid_out = layout(tensor)
             dense = laid_out.clone(memory_format=torch.contiguous_format)
+            for version in (laid_out, dense):
+                version.requires_grad_(name in example.differentiable)
             try:
                 expected = _results(example, {**example.copies(), **seeds, name: dense})
             except (RuntimeError, IndexError):

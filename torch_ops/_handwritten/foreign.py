@@ -83,7 +83,7 @@ class ForeignKernel:
     def is_source(self) -> bool:
         return self.path.suffix in _SOURCE_SUFFIXES
 
-    def devices(self) -> list[str]:
+    def devices(self, definition: Any) -> list[str]:
         if self.device is not None:
             return [self.device]
         cuda = self.path.suffix == ".cu" if self.is_source else b".nv_fatbin" in self._content()
@@ -95,9 +95,7 @@ class ForeignKernel:
         except OSError as error:
             raise BuildError(f"cannot read the library of {self.function}: {error}") from None
 
-    def build_request(
-        self, specs: Sequence[Any], *, level: Any = None, table: str | None = None
-    ) -> BuildRequest:
+    def build_request(self, specs: Sequence[Any], *, level: Any = None) -> BuildRequest:
         definition = specs[0].definition
         signature = definition.signature
         attributes = {p.name: attribute_argument(p).value for p in signature.attributes}
@@ -116,7 +114,7 @@ class ForeignKernel:
             for flags in (options["cflags"], options["cuda_cflags"]):
                 flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
 
-        (device,) = self.devices()
+        (device,) = self.devices(definition)
         if device != specs[0].device:
             raise BuildError(
                 f"{definition.name} got {specs[0].device} tensors, but {self.path} is taken to be "
@@ -138,7 +136,7 @@ class ForeignKernel:
             infers=signature.shapes is None,
             attributes=attributes,
             launches=launches,
-            entries=_kernels.entries(specs, functions, table),
+            entries=_kernels.entries(specs, functions),
         )
         return BuildRequest(
             name=name,

@@ -67,14 +67,12 @@ class HandwrittenKernel:
     library: "Library"
     function: str
 
-    def devices(self) -> list[str]:
+    def devices(self, definition: Any) -> list[str]:
         """Those for which the sources hold a function of their own."""
         sources = read_sources(self.library)
         return [d for d in ("cpu", "cuda") if _find(sources, self.function, cuda=d == "cuda")]
 
-    def build_request(
-        self, specs: Sequence[Any], *, level: Any = None, table: str | None = None
-    ) -> BuildRequest:
+    def build_request(self, specs: Sequence[Any], *, level: Any = None) -> BuildRequest:
         definition = specs[0].definition
         signature = definition.signature
         sources = read_sources(self.library)
@@ -132,7 +130,7 @@ class HandwrittenKernel:
                 aten=definition.aten,
                 result_lists="".join(str(int(output.list)) for output in signature.outputs),
                 launches=cuda,
-                entries=_kernels.entries(specs, functions, table),
+                entries=_kernels.entries(specs, functions),
             )
         }
         options = build_options(self.library)

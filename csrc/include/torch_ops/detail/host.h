@@ -30,6 +30,7 @@ class Host {
 
   virtual bool on_cuda() const { return false; }
   virtual void* stream() const { return nullptr; }
+  virtual bool deterministic() const { return false; }
 
   // The `data` of `layout` is not set. Its strides are dense, and row-major if every input's are.
   virtual void* allocate_output(int index, const torch_ops_tensor& layout, bool zeroed) = 0;

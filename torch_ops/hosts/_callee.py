@@ -1,0 +1,158 @@
+"""A definition as the hosts call it, and the backward that is registered for it."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._loader import _C
+from .._op import Op, find_op
+from ._arguments import is_differentiable
+
+_callees: dict[str, "Callee"] = {}
+
+
+class Callee:
+    """Reads what every call needs of a definition once."""
+
+    def __init__(self, definition: Any, backward: object) -> None:
+        signature = definition.signature
+        self.definition = definition
+        self.operation = _C.HostOperation(definition)
+        self.parameters = list(signature.parameters)
+        self.inputs = list(signature.inputs)
+        self.outputs = list(signature.outputs)
+        self.has_shapes = signature.shapes is not None
+        self.mutates = any(spec.mutated for spec in self.inputs)
+        self._backward = backward
+
+    @staticmethod
+    def of(op: Op) -> "Callee":
+        """The operator as it is defined now. A gradient recorded earlier keeps its own callee."""
+        definition = op._definition
+        callee = _callees.get(definition.hash)
+        if callee is None or callee._backward is not op._backward:
+            callee = _callees[definition.hash] = Callee(definition, op._backward)
+        if definition.aten:
+            raise callee.refusal("an aten=True kernel needs PyTorch's tensors; write it on views")
+        return callee
+
+    @staticmethod
+    def stored(text: bytes) -> "Callee":
+        """The callee of a definition that a graph holds, perhaps from another process."""
+        definition = _C.Definition.deserialize(text)
+        if definition.hash in _callees:
+            return _callees[definition.hash]
+        op = find_op(definition.name)
+        if op is not None and op._definition.hash == definition.hash:
+            return Callee.of(op)
+        return Callee(definition, None)
+
+    @functools.cached_property
+    def text(self) -> str:
+        return str(self.definition.serialize())
+
+    def located(self, message: str) -> str:
+        return str(self.definition.located(message))
+
+    def refusal(self, message: str) -> NotImplementedError:
+        return NotImplementedError(self.located(message))
+
+    def split(self, values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The values of the parameters, as the tensors and the attributes."""
+        pairs = list(zip(self.parameters, values))
+        return [v for p, v in pairs if p.is_tensor], [v for p, v in pairs if not p.is_tensor]
+
+    def visible(self, outputs: Sequence[Any]) -> list[Any]:
+        return [output for spec, output in zip(self.outputs, outputs) if not spec.saved]
+
+    def result(self, outputs: Sequence[Any]) -> Any:
+        visible = self.visible(outputs)
+        return visible[0] if len(visible) == 1 else tuple(visible) or None
+
+    def rule(self) -> "Rule | None":
+        """The registered backward, or None if the gradient is derived. Raises if there is none."""
+        if self.mutates:
+            raise self.refusal("an operator that writes in place has gradients only in PyTorch")
+        if isinstance(self._backward, Op):
+            backward = Callee.of(self._backward)
+            names = [parameter.name for parameter in backward.parameters]
+            return Rule(self, backward, self.operation.backward_arguments(names))
+        if self._backward is not None:
+            raise self.refusal(
+                "its backward is a Python function, which runs only in PyTorch; "
+                "register a kernel or a formula instead"
+            )
+        if self.operation.has_rule:
+            raise self.refusal("its backward is not registered; import the module that defines it")
+        if not self.definition.is_formula:
+            raise self.refusal("it has no backward; give it one with register_backward")
+        return None
+
+
+@dataclass(frozen=True)
+class Rule:
+    forward: Callee
+    backward: Callee
+    places: Sequence[tuple[int, int]]
+
+    def arguments(
+        self,
+        tensors: Sequence[Any],
+        attributes: Sequence[Any],
+        outputs: Sequence[Any],
+        gradients: Sequence[Any],
+    ) -> list[Any]:
+        """The values of the backward's parameters."""
+        own = [(tensors if p.is_tensor else attributes)[p.index] for p in self.forward.parameters]
+        return [(own, outputs, gradients)[kind][index] for kind, index in self.places]
+
+    def assign(self, results: Sequence[Any], dtypes: Sequence[str | None]) -> dict[int, Any]:
+        """Which of the backward's results belongs to which of the inputs, of those dtypes."""
+        results, specs = self.backward.visible(results), self.forward.inputs
+        given = [k for k, dtype in enumerate(dtypes) if dtype and is_differentiable(dtype)]
+        # A backward may also count an input that could have been floating, and is absent or not.
+        declared = [k for k, spec in enumerate(specs) if is_differentiable(spec.dtype or "float")]
+        for inputs in (declared, given):
+            if len(inputs) == len(results):
+                return {k: result for k, result in zip(inputs, results) if k in given}
+        raise RuntimeError(
+            self.forward.located(
+                f"its backward gives {len(results)} gradients, but expected one for each of "
+                + ", ".join(f"'{specs[k].name}'" for k in declared)
+            )
+        )
+
+    def check_shape(self, index: int, got: Sequence[Any], wanted: Sequence[Any]) -> None:
+        """Only batch axes may be summed away. An unknown size is None."""
+        spec = self.forward.inputs[index]
+        named = spec.rank if self.forward.has_shapes else len(wanted)
+        if len(got) < len(wanted) or any(
+            None not in (have, want) and have != want and (axis < named or want != 1)
+            for axis, (have, want) in enumerate(zip(reversed(got), reversed(wanted)))
+        ):
+            raise RuntimeError(
+                self.forward.located(
+                    f"its backward gives shape {list(got)} for '{spec.name}', "
+                    f"which has shape {list(wanted)}"
+                )
+            )
+
+
+def bind(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Callee, list[Any]]:
+    """The operator's callee, and the value of each of its parameters."""
+    callee = Callee.of(op)
+    if not kwargs and len(args) == len(callee.parameters):
+        return callee, list(args)
+    try:
+        bound = op.__signature__.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(callee.located(str(error))) from None
+    bound.apply_defaults()
+    return callee, list(bound.arguments.values())
+
+
+def require_op(op: object, caller: str) -> Op:
+    if not isinstance(op, Op):
+        raise TypeError(f"{caller} expects an operator of a to.Library, but got {op!r}")
+    return op
