@@ -1,82 +1,15 @@
-// The functions of integers, the index maps of boundaries, and casts. All are total, because masked
-// lanes hold arbitrary values: nothing traps, and overflow wraps.
+// The vector forms of detail/integers.h: integer functions, the index maps of boundaries, and
+// casts.
 #pragma once
+
+#include <torch_ops/detail/integers.h>
 
 #include "exponential.h"
 #include "vector.h"
 
 namespace torch_ops::detail::simd {
 
-TORCH_OPS_INLINE int64_t abs(int64_t x) { return x < 0 ? -x : x; }
-TORCH_OPS_INLINE int64_t sign(int64_t x) { return int64_t{x > 0} - int64_t{x < 0}; }
-TORCH_OPS_INLINE int64_t minimum(int64_t a, int64_t b) { return a < b ? a : b; }
-TORCH_OPS_INLINE int64_t maximum(int64_t a, int64_t b) { return a > b ? a : b; }
-TORCH_OPS_INLINE int64_t fma(int64_t a, int64_t b, int64_t c) { return a * b + c; }
-
-TORCH_OPS_INLINE int64_t floor_div(int64_t a, int64_t b) {
-  if (b == 0 || b == -1) return a * b;
-  if (__builtin_constant_p(b) && b > 0 && (b & (b - 1)) == 0) return a >> __builtin_ctzll(b);
-  return a / b - int64_t{a % b != 0 && (a ^ b) < 0};
-}
-
-TORCH_OPS_INLINE int64_t floor_mod(int64_t a, int64_t b) {
-  return b == 0 ? 0 : a - floor_div(a, b) * b;
-}
-
-inline int64_t pow(int64_t base, int64_t exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  int64_t result = 1;
-  for (uint64_t bits = exponent; bits != 0; bits >>= 1, base *= base) {
-    if ((bits & 1) != 0) result *= base;
-  }
-  return result;
-}
-
-TORCH_OPS_INLINE bool in_range(int64_t index, int64_t size) {
-  return static_cast<uint64_t>(index) < static_cast<uint64_t>(maximum(size, 0));
-}
-
-TORCH_OPS_INLINE int64_t clamp_index(int64_t index, int64_t size) {
-  return maximum(minimum(index, maximum(size, 1) - 1), 0);
-}
-
-TORCH_OPS_COLD inline int64_t wrap_far(int64_t index, int64_t size) {
-  return size > 0 ? floor_mod(index, size) : 0;
-}
-
-TORCH_OPS_INLINE int64_t wrap_index(int64_t index, int64_t size) {
-  const int64_t near = index < 0 ? index + size : index < size ? index : index - size;
-  return TORCH_OPS_LIKELY(in_range(near, size)) ? near : wrap_far(index, size);
-}
-
-TORCH_OPS_COLD inline int64_t reflect_far(int64_t index, int64_t size) {
-  if (size <= 1) return 0;
-  // Unsigned, so that neither the period nor the distance overflows.
-  const uint64_t last = size - 1;
-  const uint64_t phase = static_cast<uint64_t>(abs(index)) % (2 * last);
-  return static_cast<int64_t>(phase <= last ? phase : 2 * last - phase);
-}
-
-// The edge cell is not repeated, as in PyTorch's "reflect" padding.
-TORCH_OPS_INLINE int64_t reflect_index(int64_t index, int64_t size) {
-  const int64_t near = size - 1 - abs(size - 1 - abs(index));
-  return TORCH_OPS_LIKELY(in_range(near, size)) ? near : reflect_far(index, size);
-}
-
-template <class T, class From, IfScalar<From> = 0>
-TORCH_OPS_INLINE T to_real(From x) {
-  return static_cast<T>(x);
-}
-
-// Truncates. NaN and whatever is out of range give INT64_MIN.
-template <class T, IfScalar<T> = 0>
-TORCH_OPS_INLINE int64_t to_int(T x) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return x > T{-0x1p63} && x < T{0x1p63} ? static_cast<int64_t>(x) : INT64_MIN;
-  } else {
-    return x;
-  }
-}
+TORCH_OPS_USING_INTEGERS;
 
 namespace native {
 
@@ -108,7 +41,7 @@ TORCH_OPS_INLINE Integers small_to_int(V whole) {
 // No target divides integer lanes, but the quotient of small ones floors correctly as a double.
 template <class V>
 TORCH_OPS_INLINE V floor_div_integers(V a, V b) {
-  if (!TORCH_OPS_LIKELY(all_fit<51>(a, b))) return by_lane<simd::floor_div>(a, b);
+  if (!TORCH_OPS_LIKELY(all_fit<51>(a, b))) return by_lane<integers::floor_div>(a, b);
   return small_to_int(floor(small_to_real(a) / small_to_real(b))) & V(b != 0);
 }
 
@@ -127,13 +60,14 @@ template <class V>
 TORCH_OPS_INLINE V wrap_index(V index, V size) {
   const V near = blend(index < 0, index + size, blend(index < size, index, index - size));
   return TORCH_OPS_LIKELY(all(in_range(near, size))) ? near
-                                                     : by_lane<simd::wrap_index>(index, size);
+                                                     : by_lane<integers::wrap_index>(index, size);
 }
 
 template <class V>
 TORCH_OPS_INLINE V reflect_index(V index, V size) {
   const V near = size - 1 - abs_integers(size - 1 - abs_integers(index));
-  return TORCH_OPS_LIKELY(all(in_range(near, size))) ? near : by_lane<reflect_far>(index, size);
+  return TORCH_OPS_LIKELY(all(in_range(near, size))) ? near
+                                                     : by_lane<integers::reflect_far>(index, size);
 }
 
 template <class V>
@@ -169,7 +103,7 @@ TORCH_OPS_INLINE Ints<L> sign(const IntPack<L, R...>& x) {
 TORCH_OPS_BINARY(minimum, lesser)
 TORCH_OPS_BINARY(maximum, greater)
 TORCH_OPS_BINARY(floor_div, floor_div_integers)
-TORCH_OPS_BINARY(pow, by_lane<simd::pow>)
+TORCH_OPS_BINARY(pow, by_lane<integers::pow>)
 TORCH_OPS_INDEX_MAP(wrap_index)
 TORCH_OPS_INDEX_MAP(reflect_index)
 TORCH_OPS_INDEX_MAP(clamp_index)

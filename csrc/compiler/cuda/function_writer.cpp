@@ -1,0 +1,210 @@
+#include "compiler/cuda/function_writer.h"
+
+#include <algorithm>
+
+#include "compiler/ir/affine.h"
+#include "compiler/ir/build.h"
+
+namespace torch_ops::cuda {
+namespace {
+
+// Integers must wrap, and device code has no -fwrapv.
+bool may_overflow(Value sum) {
+  const auto is_large = [](int64_t number) { return number < -1024 || number > 1024; };
+  const auto is_unbounded = [](Value term) {
+    return term.kind() != Kind::Size && !(term.kind() == Kind::Variable && is_axis(term));
+  };
+  return is_large(sum.integer()) ||
+         std::any_of(sum.coefficients().begin(), sum.coefficients().end(), is_large) ||
+         std::any_of(sum.operands().begin(), sum.operands().end(), is_unbounded);
+}
+
+}  // namespace
+
+std::string combiner_name(Combine combine) {
+  if (combine == Combine::Add) return "Add";
+  return combine == Combine::Max ? "Max" : "Min";
+}
+
+std::string with_totals(std::string arguments, const Totals& totals) {
+  for (const Total& total : totals) arguments += (arguments.empty() ? "" : ", ") + total.name;
+  return arguments;
+}
+
+Glossary::Glossary(const Program& program) : program(program) {
+  Names names;
+  for (size_t k = 0; k < program.sizes.size(); ++k) {
+    arguments[program.graph->size(static_cast<int64_t>(k))] = names.after(program.sizes[k]);
+  }
+  for (size_t k = 0; k < program.attributes.size(); ++k) {
+    const auto& [name, type] = program.attributes[k];
+    arguments[program.graph->attribute(static_cast<int64_t>(k), type)] = names.after(name);
+  }
+  for (const Buffer& buffer : program.buffers) buffers.push_back(names.after(buffer.name));
+}
+
+FunctionWriter::FunctionWriter(const Glossary& glossary, std::string loop_function,
+                               std::string prefix)
+    : glossary_(glossary),
+      loop_function_(std::move(loop_function)),
+      prefix_(std::move(prefix)),
+      scopes_(1) {}
+
+const std::string* FunctionWriter::name_of(Value value) const {
+  for (const Scope& scope : scopes_) {
+    if (const auto entry = scope.names.find(value); entry != scope.names.end()) {
+      return &entry->second;
+    }
+  }
+  return nullptr;
+}
+
+// This also reaches what reductions share with the loops around them, and so hoists it.
+std::string FunctionWriter::operator()(Value value) {
+  const auto is_known = [this](Value node) { return name_of(node) != nullptr; };
+  for (const Value node : topological({value}, std::not_fn(is_known))) {
+    const Values& variables = node.free_variables();
+    if (!is_known(node) && std::all_of(variables.begin(), variables.end(), is_known)) define(node);
+  }
+  if (!is_known(value)) throw std::logic_error("a variable is used outside its loop");
+  return *name_of(value);
+}
+
+std::vector<std::string> FunctionWriter::operator()(const Values& values) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const Value value : values) names.push_back((*this)(value));
+  return names;
+}
+
+// The scope of its innermost variable, or the branches that stand right inside that.
+size_t FunctionWriter::home_of(Value value) const {
+  size_t depth = 0;
+  for (const Value variable : value.free_variables()) {
+    size_t own = 0;
+    while (scopes_[own].names.count(variable) == 0) ++own;
+    depth = std::max(depth, own);
+  }
+  while (depth + 1 < scopes_.size() && scopes_[depth + 1].is_branch) ++depth;
+  return depth;
+}
+
+void FunctionWriter::define(Value node) {
+  if (node.is_constant()) {
+    scopes_.front().names[node] = literal(node);
+  } else if (node.kind() == Kind::Size || node.kind() == Kind::Attribute) {
+    scopes_.front().names[node] = glossary_.arguments.at(node);
+    arguments_used_.insert(node);
+  } else {
+    // The scopes inside its home are set aside, since a reduction opens scopes of its own.
+    const auto inside = scopes_.begin() + static_cast<ptrdiff_t>(home_of(node)) + 1;
+    std::vector<Scope> aside(std::make_move_iterator(inside),
+                             std::make_move_iterator(scopes_.end()));
+    scopes_.erase(inside, scopes_.end());
+    const std::string value = expression(node);
+    const std::string name = scopes_.back().names[node] = names_.numbered(prefix_);
+    line("const " + type_name(node.type()) + " " + name + " = " + value + ";");
+    std::move(aside.begin(), aside.end(), std::back_inserter(scopes_));
+  }
+}
+
+std::string FunctionWriter::expression(Value node) {
+  if (node.kind() == Kind::Reduce) {
+    const Totals result = declare({{node.combine(), node.type(), {}}});
+    loop({node.operands().begin() + 1, node.operands().end()}, result,
+         [&](const Totals& own) { line(own[0].name + ".add(" + (*this)(node[0]) + ");"); });
+    return result[0].name + ".value()";
+  }
+  if (node.kind() == Kind::Load) {
+    const std::string type = type_name(node.type());
+    const Value exists = is_inside(node.integer(), node.operands());
+    const std::string read = "load<" + type + ">(" + address(node.integer(), node.operands()) + ")";
+    return exists.is_constant(1) ? read : (*this)(exists) + " ? " + read + " : " + type + "()";
+  }
+  std::vector<std::string> operands = (*this)(node.operands());
+  if (node.kind() == Kind::Affine) {
+    if (!may_overflow(node)) return spell_sum(node, operands);
+    for (std::string& operand : operands) operand.insert(0, "uint64_t(").append(")");
+    return "int64_t(" + spell_sum(node, operands) + ")";
+  }
+  if (node.is(Prim::Mul) && node.type() == Type::Int) return "times(" + join(operands) + ")";
+  return spell(node.prim(), node.type(), operands);
+}
+
+Value FunctionWriter::is_inside(int64_t buffer, const Values& indices) const {
+  return in_range(*glossary_.program.graph, indices, glossary_.program.buffers[buffer].shape);
+}
+
+std::string FunctionWriter::address(int64_t buffer, const Values& indices) {
+  buffers_used_.insert(buffer);
+  if (indices.empty()) return glossary_.buffers[buffer];
+  std::string offset = (*this)(indices[0]);
+  for (size_t axis = 1; axis < indices.size(); ++axis) {
+    offset.insert(0, "(").append(" * " + (*this)(glossary_.program.buffers[buffer].shape[axis]));
+    offset.append(" + " + (*this)(indices[axis]) + ")");
+  }
+  return glossary_.buffers[buffer] + " + " + offset;
+}
+
+std::string FunctionWriter::steps(Value variable) {
+  if (variable[0].is_constant(0) && variable[1].kind() == Kind::Size) return (*this)(variable[1]);
+  return "steps(" + join((*this)(variable.operands())) + ")";
+}
+
+void FunctionWriter::block(const std::string& header, const Action& body,
+                           const std::string& footer) {
+  scopes_.emplace_back();
+  body();
+  const std::string inside = std::move(scopes_.back().text);
+  scopes_.pop_back();
+  line(header + "\n" + inside + footer);
+}
+
+void FunctionWriter::only_if(const std::string& condition, const Action& body) {
+  block("if (" + condition + ") {", [&] {
+    scopes_.back().is_branch = true;
+    body();
+  });
+}
+
+void FunctionWriter::only_if(Value condition, const Action& body) {
+  if (condition.is_constant(1)) return body();
+  only_if((*this)(condition), body);
+}
+
+void FunctionWriter::bind(Value variable, const std::string& step) {
+  const std::string start = variable[0].is_constant(0) ? "" : (*this)(variable[0]) + " + ";
+  const std::string name = scopes_.back().names[variable] = names_.numbered("i");
+  line("[[maybe_unused]] const int64_t " + name + " = " + start + step + ";");
+}
+
+Totals FunctionWriter::declare(Totals totals) {
+  for (Total& total : totals) {
+    total.name = names_.numbered("total");
+    total.depth = scopes_.size();
+    line("Total<" + combiner_name(total.combine) + ", " + type_name(total.type) + "> " +
+         total.name + "(" + literal(identity(*glossary_.program.graph, total.combine, total.type)) +
+         ");");
+  }
+  return totals;
+}
+
+// An inner loop keeps subtotals, so that no one float takes a long run of terms.
+void FunctionWriter::loop(const Values& variables, const Totals& totals, const Accumulation& body) {
+  if (variables.empty()) return body(totals);
+  const bool is_inner = !totals.empty() && totals[0].depth != scopes_.size();
+  const Totals own = is_inner ? declare(totals) : totals;
+  const std::string step = names_.numbered("step");
+  block(
+      loop_function_ + "(" + steps(variables[0]) + ", [&](int64_t " + step + ") {",
+      [&] {
+        bind(variables[0], step);
+        loop({variables.begin() + 1, variables.end()}, own, body);
+      },
+      with_totals("}", own) + ");");
+  for (size_t k = 0; is_inner && k < totals.size(); ++k) {
+    line(totals[k].name + ".add(" + own[k].name + ".value());");
+  }
+}
+
+}  // namespace torch_ops::cuda

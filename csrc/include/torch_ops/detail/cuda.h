@@ -1,0 +1,9 @@
+// What the CUDA kernels of formulas are written in. Build them with -fmad=false, so that a gradient
+// that recomputes a value rounds it as the forward did.
+#pragma once
+
+#include <torch_ops/detail/cuda/checks.h>
+#include <torch_ops/detail/cuda/launcher.h>
+#include <torch_ops/detail/cuda/points.h>
+#include <torch_ops/detail/cuda/tiles.h>
+#include <torch_ops/detail/cuda/values.h>

@@ -1,0 +1,105 @@
+// The host's side of a formula: everything is queued on the call's stream and nothing waits for it,
+// so a call can be captured in a graph.
+#pragma once
+
+#include <stdio.h>
+
+#include <torch_ops/abi.h>
+#include <torch_ops/detail/cuda/tiles.h>
+
+namespace torch_ops::detail::cuda {
+
+template <class T>
+__global__ void fill_kernel(T* p, int64_t count, T value) {
+  for_each_point<1>(count, [&](int64_t n) { p[n] = value; });
+}
+
+// After the first failure, which the host is told of, it does nothing more.
+class Launcher {
+ public:
+  explicit Launcher(const torch_ops_call* call)
+      : call_(call), stream_(static_cast<cudaStream_t>(call->stream)) {}
+
+  bool failed() const { return failed_; }
+
+  void fail(torch_ops_status status, const char* message) {
+    if (!failed_) call_->fail(call_, status, message);
+    failed_ = true;
+  }
+
+  template <class T>
+  T* tensor(int position) const {
+    return static_cast<T*>(call_->tensors[position].data);
+  }
+
+  template <class T>
+  T* workspace(int64_t count) {
+    if (failed_ || count == 0) return nullptr;
+    void* memory = call_->workspace(call_, count * static_cast<int64_t>(sizeof(T)));
+    failed_ = memory == nullptr;
+    return static_cast<T*>(memory);
+  }
+
+  template <class T>
+  void zero(T* p, int64_t count) {
+    if (!failed_ && count > 0) check(cudaMemsetAsync(p, 0, count * sizeof(T), stream_));
+  }
+
+  template <class T>
+  void fill(T* p, int64_t count, T value) {
+    run(fill_kernel<T>, blocks_for_points<1>(count), p, count, value);
+  }
+
+  // Comes before a kernel that adds reals atomically.
+  template <int Rank>
+  void allow_any_order(const Box<Rank>& points) {
+    if (failed_ || points.count() == 0 || call_->allow_any_order == nullptr) return;
+    failed_ = call_->allow_any_order(call_) == 0;
+  }
+
+  template <int Unroll, int Rank, class Kernel, class... Arguments>
+  void over_points(Kernel kernel, const Box<Rank>& points, const Arguments&... arguments) {
+    run(kernel, blocks_for_points<Unroll>(points.count()), points, arguments...);
+  }
+
+  // Each point has `totals` running results over about `terms` terms.
+  template <int Rank, class Kernel, class... Arguments>
+  void over_tiles(Kernel kernel, int64_t terms, Fastest fastest, int totals,
+                  const Box<Rank>& points, const Arguments&... arguments) {
+    Tiling tiling(points.count(), terms, fastest, totals > 0);
+    if (tiling.split_bits > 0) {
+      tiling.partials = workspace<int64_t>((tiling.points << tiling.split_bits) * totals);
+      run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+      tiling.is_merging = true;
+    }
+    run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+  }
+
+ private:
+  template <class Kernel, class... Arguments>
+  void run(Kernel kernel, unsigned blocks, const Arguments&... arguments) {
+    if (failed_ || blocks == 0) return;
+    cudaLaunchConfig_t configuration = {};
+    configuration.gridDim = dim3(blocks);
+    configuration.blockDim = dim3(kBlock);
+    configuration.stream = stream_;
+    check(cudaLaunchKernelEx(&configuration, kernel, arguments...));
+  }
+
+  void check(cudaError_t error) {
+    if (error == cudaSuccess) return;
+    static_cast<void>(cudaGetLastError());  // or a later launch would be blamed for it
+    char message[256];
+    snprintf(message, sizeof message, "CUDA error: %s%s", cudaGetErrorString(error),
+             error == cudaErrorNoKernelImageForDevice
+                 ? ". Add this GPU's architecture to TORCH_CUDA_ARCH_LIST and build again"
+                 : "");
+    fail(TORCH_OPS_RUNTIME_ERROR, message);
+  }
+
+  const torch_ops_call* call_;
+  cudaStream_t stream_;
+  bool failed_ = false;
+};
+
+}  // namespace torch_ops::detail::cuda
