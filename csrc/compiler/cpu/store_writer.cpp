@@ -9,10 +9,13 @@
 namespace torch_ops {
 namespace {
 
+// A sum with a term for each axis, so that each is computed in the loop that it varies in.
 Value flat_offset(Graph& graph, const Values& indices, const Values& shape) {
   Value offset = graph.integer(0);
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    offset = offset * shape[axis] + indices[axis];
+  Value stride = graph.integer(1);
+  for (size_t axis = indices.size(); axis-- > 0; stride = stride * shape[axis]) {
+    offset = offset + indices[axis] * stride;
+  }
   return offset;
 }
 
@@ -110,9 +113,9 @@ std::vector<const Update*> StoreWriter::interleaved_with(const Update& first,
            (update.overwrites || update.combine == Combine::Add);
   };
   if (!writes_all_lanes(first) || !values_.innermost().lanes.empty()) return {};
-  const Symbol offset = values_.symbol(first.offset);
-  if (offset.spread != Spread::Ramp || !offset.step.is_constant()) return {};
-  const int64_t step = offset.step.integer();
+  const Value stride = values_.step_of(first.offset);
+  if (!stride || !stride.is_constant()) return {};
+  const int64_t step = stride.integer();
   std::vector<const Update*> group;
   for (int64_t member = 0; step > 1 && step <= kLongestStep && member < step; ++member) {
     const Value wanted = first.offset + first.offset.graph().integer(member);
@@ -200,10 +203,8 @@ void StoreWriter::write_check(const Update& update) {
 
 void StoreWriter::write_to_memory(const Update& update, std::string value, bool is_vector,
                                   Value guard) {
-  const Symbol offset = values_.symbol(update.offset);
   Value condition = update.in_buffer & guard;
-  if (offset.spread != Spread::Uniform ||
-      values_.symbol(update.in_buffer).spread != Spread::Uniform) {
+  if (values_.varies(update.offset) || values_.varies(update.in_buffer)) {
     return write_lanes(update, value, condition);
   }
   if (is_vector) {  // all the lanes merge into one element
@@ -213,7 +214,8 @@ void StoreWriter::write_to_memory(const Update& update, std::string value, bool 
     value = across_lanes(update.combine, value);
     condition = update.in_buffer;
   }
-  const std::string element = values_.identifiers().buffers[update.buffer] + " + " + offset.name;
+  const std::string element =
+      values_.identifiers().buffers[update.buffer] + " + " + values_.scalar(update.offset);
   if (!update.overwrites) {
     value = combined(update.combine,
                      "load<" + type_name(update.value.type()) + ">(" + element + ")", value);
@@ -224,22 +226,21 @@ void StoreWriter::write_to_memory(const Update& update, std::string value, bool 
 }
 
 void StoreWriter::write_lanes(const Update& update, const std::string& value, Value guard) {
-  const Symbol offset = values_.symbol(update.offset);
+  const Value step = values_.step_of(update.offset);
   const std::string& data = values_.identifiers().buffers[update.buffer];
   std::string mask = values_.mask(guard);
   if (!mask.empty()) mask = values_.declare("Mask<L>", mask);
 
   // A step that is only known at run time may be 0, and then the lanes meet.
-  const bool may_meet =
-      offset.spread != Spread::Ramp || !offset.step.is_constant() || offset.step.is_constant(0);
-  if (offset.spread != Spread::Ramp ||
-      (may_meet && !update.overwrites && update.combine == Combine::Add)) {
+  const bool may_meet = !step || !step.is_constant() || step.is_constant(0);
+  if (!step || (may_meet && !update.overwrites && update.combine == Combine::Add)) {
     if (mask.empty()) mask = "splat<L>(true)";
     values_.line(std::string(update.overwrites ? "scatter(" : "scatter_add(") +
-                 join({data, values_.vector(update.offset), value, mask}) + ");");
+                 join({values_.lane_addresses(update.buffer, update.offset), value, mask}) + ");");
     return;
   }
 
+  const Symbol offset = values_.symbol(update.offset);
   std::vector<std::string> arguments = {
       mask.empty() ? data + " + " + offset.name : "address(" + data + ", " + offset.name + ")"};
   const bool is_strided = !offset.step.is_constant(1);

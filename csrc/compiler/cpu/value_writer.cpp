@@ -2,9 +2,28 @@
 
 #include <algorithm>
 
+#include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
 
 namespace torch_ops {
+
+namespace {
+
+// The terms of `offset` that use `variable`.
+Value varying_part(Value offset, Value variable) {
+  Affine part;
+  for (const auto& [term, coefficient] : Affine(offset).terms) {
+    if (term.uses(variable)) part.add(term, coefficient);
+  }
+  return part.value(offset.graph());
+}
+
+// Whether a boundary folds an index that counts up along `variable`.
+bool is_folded_ramp(Value index, Value variable) {
+  return is_folded_index(index) && slope(index[0], variable) == 1 && !index[1].uses(variable);
+}
+
+}  // namespace
 
 std::string vector_type_name(Type type) {
   if (type == Type::Real) return "Floats<L>";
@@ -77,6 +96,16 @@ void ValueWriter::within(size_t depth, const std::function<void()>& action) {
   for (; !aside.empty(); aside.pop_back()) scopes_.push_back(std::move(aside.back()));
 }
 
+// A load takes its address apart, and never needs the whole of it as a vector.
+Values ValueWriter::needed_by(Value node) {
+  const Value lanes = innermost().vector;
+  if (node.kind() == Kind::Reduce) return {};
+  if (node.kind() != Kind::Load || !lanes || !node[0].uses(lanes)) return node.operands();
+  const Value part = varying_part(node[0], lanes);
+  if (is_folded_ramp(part, lanes)) return {node[0] - part, part[0], part[1], node[1]};
+  return {node[0] - part, part, node[1]};
+}
+
 // Depth first, so that a value is computed close to its use and few registers are live.
 Symbol ValueWriter::symbol(Value value) {
   std::vector<std::pair<Value, size_t>> stack = {{value, 0}};
@@ -84,12 +113,12 @@ Symbol ValueWriter::symbol(Value value) {
     const auto [node, next] = stack.back();
     if (next == 0 && find(node).symbol != nullptr) {
       stack.pop_back();
-    } else if (node.kind() != Kind::Reduce && next < node.operands().size()) {
+    } else if (const Values needed = needed_by(node); next < needed.size()) {
       if (node.kind() == Kind::Variable)
         throw std::logic_error("a variable is used outside its loop");
       ++stack.back().second;
       // The running sum of a chain of multiply-adds comes before its next product.
-      stack.emplace_back(node[node.is(Prim::Fma) ? (next + 2) % 3 : next], 0);
+      stack.emplace_back(needed[node.is(Prim::Fma) ? (next + 2) % 3 : next], 0);
     } else {
       stack.pop_back();
       write(node);
@@ -111,7 +140,7 @@ void ValueWriter::write(Value node) {
         write(inner);
     }
   } else {
-    for (const Value operand : node.operands()) depth = std::max(depth, find(operand).depth);
+    for (const Value operand : needed_by(node)) depth = std::max(depth, find(operand).depth);
   }
   for (size_t inner = depth + 1; inner < scopes_.size(); ++inner) {
     const auto* unguarded = scopes_[inner].unguarded;
@@ -164,14 +193,34 @@ std::string ValueWriter::mask(Value guard) {
   return lanes.empty() ? vector(guard) : lanes + " & " + vector(guard);
 }
 
+Value ValueWriter::step_of(Value offset) {
+  if (!varies(offset)) return {};
+  const Symbol part = symbol(varying_part(offset, innermost().vector));
+  return part.spread == Spread::Ramp ? part.step : Value();
+}
+
+std::string ValueWriter::lane_addresses(int64_t buffer, Value offset) {
+  const Value part = varying_part(offset, innermost().vector);
+  const std::string row =
+      "address(" + identifiers_.buffers[buffer] + ", " + scalar(offset - part) + ")";
+  return join({row, vector(part)});
+}
+
 std::string ValueWriter::load(int64_t buffer, Type type, Value offset, const std::string& mask) {
-  const Symbol at = symbol(offset);
   const std::string& data = identifiers_.buffers[buffer];
   const std::string result = "<" + vector_type_name(type) + ">(";
-  if (at.spread != Spread::Ramp) {
-    return "gather" + result +
-           join({data, vector(offset), mask.empty() ? "splat<L>(true)" : mask}) + ")";
+  const std::string lanes = mask.empty() ? "splat<L>(true)" : mask;
+  const Value part = varying_part(offset, innermost().vector);
+  if (is_folded_ramp(part, innermost().vector)) {
+    return "load_folded<" + vector_type_name(type) + ", " +
+           std::string(primitive(part.prim()).name) + ">(address(" +
+           join({data, scalar(offset - part) + ")", scalar(part[0]), scalar(part[1]), lanes}) + ")";
   }
+  if (!step_of(offset)) {
+    return (innermost().lanes.empty() ? "gather" : "gather_rarely") + result +
+           join({lane_addresses(buffer, offset), lanes}) + ")";
+  }
+  const Symbol at = symbol(offset);
   std::vector<std::string> arguments = {mask.empty() ? data + " + " + at.name
                                                      : "address(" + data + ", " + at.name + ")"};
   if (!at.step.is_constant(1)) arguments.push_back(scalar(at.step));
@@ -180,15 +229,14 @@ std::string ValueWriter::load(int64_t buffer, Type type, Value offset, const std
 }
 
 Symbol ValueWriter::write_load(Value node) {
-  const Symbol offset = symbol(node[0]);
   const Symbol guard = symbol(node[1]);
-  if (offset.spread != Spread::Uniform || guard.spread != Spread::Uniform) {
+  if (varies(node)) {
     const std::string lanes = load(node.integer(), node.type(), node[0], mask(node[1]));
     return {declare(vector_type_name(node.type()), lanes), Spread::Varying, {}, {}};
   }
   const std::string type = type_name(node.type());
   const std::string element =
-      "load<" + type + ">(" + identifiers_.buffers[node.integer()] + " + " + offset.name + ")";
+      "load<" + type + ">(" + identifiers_.buffers[node.integer()] + " + " + scalar(node[0]) + ")";
   const std::string guarded = guard.name + " ? " + element + " : " + type + "()";
   return {declare(type, node[1].is_constant(1) ? element : guarded), Spread::Uniform, {}, {}};
 }

@@ -54,6 +54,12 @@ class ValueWriter {
   // A vector read of `buffer` at an offset that is not uniform.
   std::string load(int64_t buffer, Type type, Value offset, const std::string& mask);
 
+  bool varies(Value value) { return innermost().vector && value.uses(innermost().vector); }
+  // The step between the lanes of an offset; null unless it is a ramp.
+  Value step_of(Value offset);
+  // The base and the vector of offsets, for a gather or a scatter.
+  std::string lane_addresses(int64_t buffer, Value offset);
+
   void line(const std::string& code) { scopes_.back().text += code + "\n"; }
   std::string declare(const std::string& type, const std::string& expression);
   // Starts a scope, which inherits the lanes. It goes into the code, between `header` and
@@ -75,6 +81,7 @@ class ValueWriter {
 
   size_t binding_depth(Value value) const;
   Found find(Value value);
+  Values needed_by(Value node);
   void write(Value node);
   // Runs `action` with the scopes inside `depth` set aside.
   void within(size_t depth, const std::function<void()>& action);

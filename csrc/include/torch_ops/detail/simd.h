@@ -3,6 +3,7 @@
 // depends on its neighbours. Build with -ffp-contract=off -fwrapv -fno-strict-aliasing.
 #pragma once
 
+#include "simd/gather.h"
 #include "simd/integers.h"
 #include "simd/math.h"
 #include "simd/memory.h"

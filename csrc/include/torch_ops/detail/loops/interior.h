@@ -39,11 +39,4 @@ struct Interior {
   }
 };
 
-// `p + offset`, for a masked access: that may point anywhere.
-template <class T>
-TORCH_OPS_INLINE T* address(T* p, int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(p) + offset * sizeof(T));
-}
-
 }  // namespace torch_ops::detail::simd

@@ -13,6 +13,13 @@ using IntsOf = Ints<typename V::Shape>;
 template <class V, class S>
 using StoredLanes = native::Raw<Stored<S>, V::kWidth>;
 
+// `p + offset`, for a masked access: that may point anywhere.
+template <class T>
+TORCH_OPS_INLINE T* address(T* p, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(p) + offset * sizeof(T));
+}
+
 // Whether the target has masked instructions for S in the lanes of V.
 template <class V, class S>
 inline constexpr bool kMaskable = native::kMaskedMemory && sizeof(S) * V::kWidth == kRegisterBytes;
@@ -198,83 +205,6 @@ template <class S, class V>
 TORCH_OPS_INLINE void store_strided(S* p, int64_t step, const V& v, const MaskOf<V>& mask) {
   if (all(mask)) return store_strided(p, step, v);
   store_by_lane(p, step, v, lane_bits(mask));
-}
-
-template <class V, class S, class M, int... R>
-TORCH_OPS_INLINE V gather_registers(const S* p, const IntsOf<V>& at, const M& mask, Indices<R...>) {
-  using Lanes = StoredLanes<V, S>;
-  if constexpr (sizeof(S) == 4) {
-    return {{decode<V, S>(
-        Lanes(native::gather_masked(p, at.reg[2 * R], at.reg[2 * R + 1], mask.reg[R])))...}};
-  } else {
-    return {{decode<V, S>(Lanes(native::gather_masked(p, at.reg[R], mask.reg[R])))...}};
-  }
-}
-
-template <class S>
-TORCH_OPS_OUTLINE void gather_lanes(S* to, const S* p, const int64_t* offsets, uint64_t lanes) {
-  for (; lanes != 0; lanes &= lanes - 1) {
-    const int k = __builtin_ctzll(lanes);
-    to[k] = p[offsets[k]];
-  }
-}
-
-template <class V, int First, class S, int... I>
-TORCH_OPS_INLINE typename V::Register pick_register(const S* p, const IntsOf<V>& at,
-                                                    Indices<I...>) {
-  constexpr int n = IntsOf<V>::kWidth;
-  const auto* elements = reinterpret_cast<const Stored<S>*>(p);
-  return decode<V, S>(StoredLanes<V, S>{elements[at.reg[(First + I) / n][I % n]]...});
-}
-
-template <class V, class S, int... R>
-TORCH_OPS_INLINE V pick_registers(const S* p, const IntsOf<V>& at, Indices<R...>) {
-  return {{pick_register<V, R * V::kWidth>(p, at, Upto<V::kWidth>{})...}};
-}
-
-template <class V, class S>
-TORCH_OPS_INLINE V gather(const S* p, const IntsOf<V>& offsets, const MaskOf<V>& mask) {
-  // Plain loads beat AVX2's gather instruction.
-  if constexpr (!kMaskable<V, S> || kRegisterBytes < 64) {
-    if (TORCH_OPS_LIKELY(all(mask))) return pick_registers<V>(p, offsets, typename V::Each{});
-  }
-  if constexpr (kMaskable<V, S>) {
-    return gather_registers<V>(p, offsets, mask_for<typename V::Element>(mask), typename V::Each{});
-  } else {
-    int64_t at[V::Shape::count];
-    S staged[V::Shape::count] = {};
-    store(at, offsets);
-    gather_lanes(staged, p, at, lane_bits(mask));
-    return load<V>(staged);
-  }
-}
-
-// Lane by lane in order: the last of equal offsets wins, or each one adds.
-template <bool Add, class S, class V>
-TORCH_OPS_INLINE void scatter_lanes(S* p, const IntsOf<V>& offsets, const V& v, uint64_t lanes) {
-  int64_t at[V::Shape::count];
-  S values[V::Shape::count];
-  store(at, offsets);
-  store(values, v);
-  for (; lanes != 0; lanes &= lanes - 1) {
-    const int k = __builtin_ctzll(lanes);
-    if constexpr (Add) {
-      p[at[k]] += values[k];
-    } else {
-      p[at[k]] = values[k];
-    }
-  }
-}
-
-template <class S, class V>
-TORCH_OPS_INLINE void scatter(S* p, const IntsOf<V>& offsets, const V& v, const MaskOf<V>& mask) {
-  scatter_lanes<false>(p, offsets, v, lane_bits(mask));
-}
-
-template <class S, class V>
-TORCH_OPS_INLINE void scatter_add(S* p, const IntsOf<V>& offsets, const V& v,
-                                  const MaskOf<V>& mask) {
-  scatter_lanes<true>(p, offsets, v, lane_bits(mask));
 }
 
 }  // namespace torch_ops::detail::simd
