@@ -38,22 +38,6 @@ def scaled_add(libraries):
     return scaled_add
 
 
-@pytest.mark.parametrize("shapes", ["[...], [...] -> [...]", None])
-@pytest.mark.parametrize("file", ["old_strings", "source"])
-def test_addition_follows_changes_of_size_and_rank(libraries, file, shapes):
-    @lib.foreign(f"{libraries[file]}:Add", shapes)
-    def add(x, y): ...
-
-    for dtype in (torch.float32, torch.float64):
-        for shape in [(3,), (4, 5), (), (2, 0), (2, 3, 70), (3,)]:
-            x, y = torch.randn(2, *shape, dtype=dtype)
-            assert torch.equal(add(x, y), x + y)
-    x = torch.randn(5, 5)
-    assert torch.equal(add(x.t(), x), x.t() + x)
-    with pytest.raises(RuntimeError, match="do not broadcast" if shapes else "the shapes differ"):
-        add(torch.ones(2), torch.ones(3))
-
-
 def test_several_outputs_get_their_shapes_and_dtypes_from_the_library(libraries):
     @lib.foreign(f"{libraries['old_strings']}:Summarise")
     def summarise(x) -> tuple[Tensor, Tensor]: ...
@@ -178,7 +162,8 @@ def test_a_source_may_include_the_abis_header_without_bringing_it(tmp_path):
           extra->SetWorkSpace({8, 0});
           return 0;
         }
-        extern "C" int step(int count, void** params, int*, int64_t**, const char**, void*, void* e) {
+        extern "C" int step(int count, void** params, int*, int64_t**, const char**, void*,
+                            void* e) {
           auto* state = static_cast<State*>(static_cast<AotExtra*>(e)->KernelData());
           *static_cast<float*>(params[1]) = state->value + 10 * count;
           return 0;

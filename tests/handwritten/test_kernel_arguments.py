@@ -17,13 +17,15 @@ lib = to.Library(
     }
 
     template <class T>
-    void histogram(View<const int64_t, 1> bins, View<const T, 0> weight, int64_t n, View<T, 1> out) {
+    void histogram(View<const int64_t, 1> bins, View<const T, 0> weight, int64_t n,
+                   View<T, 1> out) {
       torch_ops::parallel_for(0, bins.size(0), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) torch_ops::atomic_add(out(bins(i)), weight());
       });
     }
 
-    void measure(std::string_view text, torch_ops::Span<const int64_t> items, View<int64_t, 1> out) {
+    void measure(std::string_view text, torch_ops::Span<const int64_t> items,
+                 View<int64_t, 1> out) {
       out(0) = text.size();
       out(1) = text == "é*/";
       for (const int64_t item : items) out(2) += item;
@@ -107,6 +109,22 @@ def test_atomic_add_loses_no_update_to_zeroed_outputs(dtype, count):
 
     counts = histogram(torch.arange(count) % 2, torch.ones((), dtype=dtype), 3)
     assert counts.tolist() == [count // 2, count // 2, 0]
+
+
+def test_deterministic_mode_refuses_atomic_sums_of_reals(request):
+    def define(**options):
+        @lib.kernel("int64[m], [] -> [n]", dtypes=[torch.float32, torch.int64], **options)
+        def histogram(bins, weight, n: int): ...
+
+        return histogram
+
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    bins = torch.tensor([0, 0])
+    with pytest.raises(RuntimeError, match="histogram does not have a deterministic"):
+        define()(bins, torch.tensor(0.5), 1)
+    assert define()(bins, torch.tensor(3), 1).item() == 6
+    assert define(deterministic=True)(bins, torch.tensor(0.5), 1).item() == 1
 
 
 def test_strings_and_integer_lists_arrive_whole():

@@ -20,7 +20,7 @@ def nms():
     return runpy.run_path(EXAMPLES / "nms" / "nms.py")["nms"]
 
 
-def test_the_lltm_cell_matches_pytorch_and_passes_gradcheck(lltm):
+def test_the_lltm_cell_matches_pytorch_and_passes_gradcheck(lltm, device):
     module = lltm["LLTM"](3, 5).double()
     x, hidden, cell = (
         torch.randn(4, n, dtype=torch.float64, requires_grad=True) for n in (3, 5, 5)
@@ -32,7 +32,25 @@ def test_the_lltm_cell_matches_pytorch_and_passes_gradcheck(lltm):
     assert torch.autograd.gradcheck(module, (x, hidden, cell))
 
 
-def test_the_lltm_cell_trains(lltm):
+def test_the_lltm_cell_gives_the_same_numbers_compiled(lltm, prepare, device):
+    module, inputs = lltm["LLTM"](3, 5), [torch.randn(4, n) for n in (3, 5, 5)]
+
+    def results(function):
+        hidden, cell = function(*inputs)
+        return hidden, cell, torch.autograd.grad((hidden * cell).sum(), module.linear.weight)
+
+    torch.testing.assert_close(results(prepare(module)), results(module))
+
+
+def test_the_relu_example_serves_half_precision_to_second_order(device):
+    relu = runpy.run_path(EXAMPLES / "relu" / "relu.py")["relu"]
+    x = torch.tensor([-1, 0, 3], dtype=torch.bfloat16, requires_grad=True)
+    (first,) = torch.autograd.grad((relu(x) ** 2).sum(), x, create_graph=True)
+    assert first.tolist() == [0, 0, 6]
+    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [0, 0, 2]
+
+
+def test_the_lltm_cell_trains(lltm, device):
     losses = lltm["train"](steps=150)
     assert losses[-1] < losses[0] / 20
 
@@ -61,8 +79,8 @@ def test_nms_keeps_what_plain_pytorch_keeps(nms, count, dtype):
     assert nms(boxes, scores, 0.3).tolist() == plain_nms(boxes, scores, 0.3)
 
 
-def test_nms_compiles_with_a_size_that_depends_on_the_data(nms):
-    compiled = torch.compile(lambda b, s: b[nms(b, s)] * 2, fullgraph=True, backend="aot_eager")
+def test_nms_compiles_with_a_size_that_depends_on_the_data(nms, prepare):
+    compiled = prepare(lambda b, s: b[nms(b, s)] * 2)
     boxes, scores = random_boxes(50)
     assert torch.equal(compiled(boxes, scores), boxes[plain_nms(boxes, scores, 0.5)] * 2)
     to.check(nms, boxes, scores)

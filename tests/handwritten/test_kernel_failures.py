@@ -19,7 +19,7 @@ lib = to.Library(
       if (how == "bytes") throw std::runtime_error("not \\xff UTF-8");
       TORCH_OPS_CHECK(how != "bare");
       TORCH_OPS_CHECK(how != "long", std::string(100000, 'a'), "b");
-      TORCH_OPS_CHECK(how != "check", "100%s at ", i * 0 - 1, ' ', 0.5, ' ', std::vector<int>{1, 2});
+      TORCH_OPS_CHECK(how != "check", "100%s at ", i * 0 - 1, ' ', 0.5, ' ', std::vector{1, 2});
     }
 
     void fail(std::string_view how, bool parallel, torch_ops::View<float, 1> out) {

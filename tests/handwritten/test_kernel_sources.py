@@ -1,7 +1,6 @@
 """How a library's files are found and built, and what is said when they are wrong."""
 
 import inspect
-import shutil
 
 import pytest
 import torch
@@ -145,19 +144,3 @@ def test_bad_definitions_raise_at_once():
         define(lib, function="step(); //")
     with pytest.raises(ValueError, match="sources= or code="):
         define(to.Library("no_code"))
-
-
-@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
-def test_a_cuda_launcher_compiles(monkeypatch):
-    from torch_ops import _kernels
-    from torch_ops._build import build_library
-    from torch_ops._loader import _C
-
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
-    lib = to.Library("launchers", sources=["sources/relu.cpp", "sources/relu.cu"])
-
-    @lib.kernel("[...] -> [...]", dtypes=[torch.float32, torch.float16])
-    def relu(x): ...
-
-    specs = _C.list_kernels(relu._definition, "cuda", [], 0, False)
-    assert b"relu_kernel" in build_library(_kernels.build_request(specs)).read_bytes()

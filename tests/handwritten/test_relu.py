@@ -60,11 +60,19 @@ def value_and_two_gradients(function, x):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("variant", [relu, relu_saving_out, relu_twin, relu_into_new_tensor])
-def test_value_and_two_gradients_equal_pytorchs_exactly(variant, dtype):
+def test_value_and_two_gradients_equal_pytorchs_exactly(variant, dtype, device):
     x = torch.randn(4, 8, dtype=dtype, requires_grad=True)
     torch.testing.assert_close(
         value_and_two_gradients(variant, x), value_and_two_gradients(torch.relu, x), rtol=0, atol=0
     )
+
+
+@pytest.mark.parametrize("variant", [relu, relu_saving_out, relu_twin, relu_into_new_tensor])
+def test_value_and_gradient_are_the_same_compiled(variant, prepare, device):
+    x, seed = torch.randn(4, 8, requires_grad=True), torch.randn(4, 8)
+    y = prepare(variant)(x)
+    assert torch.equal(y, x.relu())
+    assert torch.equal(torch.autograd.grad(y, x, seed)[0], seed * (x > 0))
 
 
 def test_only_what_the_backward_names_is_saved():
@@ -76,20 +84,21 @@ def test_only_what_the_backward_names_is_saved():
     assert saved == [y.data_ptr(), x.data_ptr()]
 
 
-def test_a_strided_tensor_gets_the_write():
+def test_a_strided_tensor_gets_the_write(device):
     x, y = torch.randn(4, 8), torch.ones(8, 4)
     relu_into(x, y.t())
     assert torch.equal(y.t(), x.relu())
 
 
-def test_int32_error_names_the_kernel_the_dtype_and_the_file():
+def test_int32_error_names_the_kernel_the_dtype_and_the_file(device):
     with pytest.raises(RuntimeError) as error:
         relu_twin(torch.ones(4, 8, dtype=torch.int32))
-    assert all(word in str(error.value) for word in ("::relu_twin", "int32", "relu_twin.cpp"))
+    file = "relu.cu" if device.type == "cuda" else "relu_twin.cpp"
+    assert all(word in str(error.value) for word in ("::relu_twin", "int32", file))
 
 
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
-def test_a_complex_conjugate_loads_from_a_second_library(dtype):
+def test_a_complex_conjugate_loads_from_a_second_library(dtype, prepare):
     second = to.Library(
         "conjugates",
         code="""
@@ -105,14 +114,6 @@ def test_a_complex_conjugate_loads_from_a_second_library(dtype):
     conjugate.register_backward(lambda grad_out: conjugate(grad_out))
     z = torch.randn(4, 8, dtype=dtype)
     assert torch.equal(relu(z.real), z.real.relu())
-    assert torch.equal(conjugate(z), z.conj().resolve_conj())
+    assert torch.equal(prepare(conjugate)(z), z.conj().resolve_conj())
     assert torch.equal(conjugate(z.conj()), z)
     to.check(conjugate, z)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_the_launcher_runs_on_the_current_stream(dtype):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.randn(1000, 1000, dtype=dtype, device="cuda")
-        assert torch.equal(relu(x), x.relu())

@@ -78,6 +78,7 @@ class ForeignKernel:
     tables: Mapping[str, str]
     device: str | None
     cxx11_abi: bool | None
+    deterministic: bool | None
 
     @property
     def is_source(self) -> bool:
@@ -88,6 +89,11 @@ class ForeignKernel:
             return [self.device]
         cuda = self.path.suffix == ".cu" if self.is_source else b".nv_fatbin" in self._content()
         return ["cuda" if cuda else "cpu"]
+
+    def _is_deterministic(self) -> bool:
+        if self.deterministic is not None:
+            return self.deterministic
+        return not (self.is_source and Source.read(self.path, self.library).adds_atomically)
 
     def _content(self) -> bytes:
         try:
@@ -120,7 +126,7 @@ class ForeignKernel:
                 f"{definition.name} got {specs[0].device} tensors, but {self.path} is taken to be "
                 f"for {device}. Move the tensors, or give lib.foreign device={specs[0].device!r}"
             )
-        # A built library has its own CUDA runtime, whose errors are its to report; it needs no nvcc.
+        # A built library reports the errors of its own CUDA runtime, and needs no nvcc.
         launches = device == "cuda" and self.is_source
         name = definition.name.replace("::", "_")
         functions = ["torch_ops::detail::foreign::run_foreign"] * len(specs)
@@ -136,6 +142,7 @@ class ForeignKernel:
             infers=signature.shapes is None,
             attributes=attributes,
             launches=launches,
+            any_order=not self._is_deterministic(),
             entries=_kernels.entries(specs, functions),
         )
         return BuildRequest(
@@ -148,7 +155,12 @@ class ForeignKernel:
         )
 
     def properties(self) -> dict[str, str]:
-        facts = {"foreign": self.function, "tables": self.tables, "cxx11_abi": self.cxx11_abi}
+        facts = {
+            "foreign": self.function,
+            "tables": self.tables,
+            "cxx11_abi": self.cxx11_abi,
+            "deterministic": self.deterministic,
+        }
         if self.is_source:
             return properties(self.library, [Source.read(self.path, self.library)], **facts)
         # The generated code names the library's path, so a wheel's copy serves only that path.
@@ -167,6 +179,7 @@ def foreign(
     attributes: Mapping[str, Sequence[Sequence[float]]] | None = None,
     device: str | None = None,
     cxx11_abi: bool | None = None,
+    deterministic: bool | None = None,
 ) -> Callable[[Callable[..., Any]], "Op"]:
     file, _, function = target.rpartition(":") if isinstance(target, str) else ("", "", "")
     if not file or not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
@@ -177,7 +190,9 @@ def foreign(
     if not path.is_file():
         raise ValueError(f"lib.foreign expects a library or a source file, and {path} is not there")
     tables = {name: _table_literal(name, rows) for name, rows in (attributes or {}).items()}
-    implementation = ForeignKernel(library, path, function, tables, device, cxx11_abi)
+    implementation = ForeignKernel(
+        library, path, function, tables, device, cxx11_abi, deterministic
+    )
 
     def define(stub: Callable[..., Any]) -> "Op":
         for name, parameter in inspect.signature(stub).parameters.items():

@@ -40,10 +40,16 @@ def _find(sources: Sequence[Source], function: str, cuda: bool) -> list[tuple[So
     return []
 
 
-def _describe_call(name: str, function: str, arguments: list[Argument], operator: str) -> object:
+def _writes_reals(spec: Any) -> bool:
+    signature = spec.definition.signature
+    written = [*(tensor.mutated for tensor in signature.inputs), *(True for _ in signature.outputs)]
+    dtypes = [dtype for dtype, is_written in zip(spec.dtypes, written) if is_written]
+    return not dtypes or any("float" in dtype or "complex" in dtype for dtype in dtypes)
+
+
+def _describe_call(function: str, arguments: list[Argument], operator: str) -> dict[str, Any]:
     declaration = ", ".join(f"{argument.type} {argument.name}" for argument in arguments)
     return {
-        "name": name,
         "arguments": arguments,
         "mismatch": f"the parameters do not fit the operator {operator}, which calls "
         f"{function}({declaration}). Change one of them, or restrict dtypes=",
@@ -66,6 +72,7 @@ class HandwrittenKernel:
 
     library: "Library"
     function: str
+    deterministic: bool | None
 
     def devices(self, definition: Any) -> list[str]:
         """Those for which the sources hold a function of their own."""
@@ -105,9 +112,13 @@ class HandwrittenKernel:
                 if definition.aten
                 else view_arguments(signature, spec.dtypes)
             )
-            calls.append(
-                _describe_call(f"call_{index}", self.function, stream + arguments, definition.name)
-            )
+            call = _describe_call(self.function, stream + arguments, definition.name)
+            deterministic = self.deterministic
+            if deterministic is None:
+                deterministic = not (
+                    _writes_reals(spec) and any(s.adds_atomically for s in included)
+                )
+            calls.append({**call, "name": f"call_{index}", "any_order": not deterministic})
 
         headers = ["torch_ops/detail/aten_call.h" if definition.aten else "torch_ops/detail/call.h"]
         if any(source.contains(r"\bcomplex\b") for source in included) or any(
@@ -172,6 +183,7 @@ def kernel(
     zeroed: bool = True,
     aten: bool = False,
     function: str | None = None,
+    deterministic: bool | None = None,
 ) -> Callable[[Callable[..., Any]], "Op"]:
     if not isinstance(shapes, str) and not (shapes is None and aten):
         raise TypeError(
@@ -196,9 +208,9 @@ def kernel(
         return library._define_native(
             stub,
             shapes,
-            HandwrittenKernel(library, name),
+            HandwrittenKernel(library, name, deterministic),
             file=sites or sources[0].texts[0].file,
-            properties=properties(library, sources, function=name),
+            properties=properties(library, sources, function=name, deterministic=deterministic),
             dtypes=dtypes,
             mutates=mutates,
             strided=strided,

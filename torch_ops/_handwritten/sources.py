@@ -118,6 +118,10 @@ class Source:
         included = (name for text in self.texts for name in _INCLUDE.findall(text.content))
         return any(name.startswith(("ATen/", "c10/", "torch/")) for name in included)
 
+    @property
+    def adds_atomically(self) -> bool:
+        return self.contains(r"\b(atomic_add|atomicAdd|gpuAtomicAdd)\b")
+
     def contains(self, pattern: str) -> bool:
         return any(re.search(pattern, text.code) for text in self.texts)
 

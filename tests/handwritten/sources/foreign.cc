@@ -6,6 +6,12 @@
 #include <string>
 #include <vector>
 
+#ifdef __CUDACC__
+#define ON_DEVICE __device__
+#else
+#define ON_DEVICE
+#endif
+
 class AotKernelData {
  public:
   virtual ~AotKernelData() = default;
@@ -38,15 +44,39 @@ int64_t elements(int rank, const int64_t* shape) {
   return count;
 }
 
-// Calls body(tensors, i) for each element of tensor `counted`, with the dtype of the first.
+template <class T>
+struct Tensors {
+  T* data[7];
+  ON_DEVICE T* operator[](int index) const { return data[index]; }
+};
+
+#ifdef __CUDACC__
+template <class T, class Body>
+__global__ void loop_kernel(Tensors<T> tensors, int64_t count, Body body) {
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) body(tensors, i);
+}
+#endif
+
+template <class T, class Body>
+void loop(int nparam, void** params, [[maybe_unused]] void* stream, int64_t count, Body body) {
+  Tensors<T> tensors{};
+  for (int k = 0; k < nparam; ++k) tensors.data[k] = static_cast<T*>(params[k]);
+#ifdef __CUDACC__
+  loop_kernel<<<1, 256, 0, static_cast<cudaStream_t>(stream)>>>(tensors, count, body);
+#else
+  for (int64_t i = 0; i < count; ++i) body(tensors, i);
+#endif
+}
+
+// Calls body(tensors, i) for each i below `count`, with tensors of that dtype.
 template <class Body>
-int for_each(void** params, int* ndims, int64_t** shapes, const char** dtypes, int counted,
-             Body body) {
-  const bool is_double = std::strcmp(dtypes[0], "float64") == 0;
-  if (!is_double && std::strcmp(dtypes[0], "float32") != 0) return 2;
-  for (int64_t i = 0; i < elements(ndims[counted], shapes[counted]); ++i) {
-    is_double ? body(reinterpret_cast<double**>(params), i)
-              : body(reinterpret_cast<float**>(params), i);
+int for_each(int nparam, void** params, const char* dtype, void* stream, int64_t count, Body body) {
+  if (std::strcmp(dtype, "float64") == 0) {
+    loop<double>(nparam, params, stream, count, body);
+  } else if (std::strcmp(dtype, "float32") == 0) {
+    loop<float>(nparam, params, stream, count, body);
+  } else {
+    return 2;
   }
   return 0;
 }
@@ -66,8 +96,9 @@ struct Scaling : AotKernelData {
 #define KERNEL(name)                                                           \
   extern "C" int name(int nparam, void** params, int* ndims, int64_t** shapes, \
                       const char** dtypes, void* stream, AotExtra* extra)
-#define FOR_EACH(counted, ...) \
-  for_each(params, ndims, shapes, dtypes, counted, [&](auto** t, int64_t i) { __VA_ARGS__; })
+#define FOR_EACH(counted, ...)                                                           \
+  for_each(nparam, params, dtypes[0], stream, elements(ndims[counted], shapes[counted]), \
+           [=] ON_DEVICE(auto t, int64_t i) { __VA_ARGS__; })
 
 KERNEL(Add) { return FOR_EACH(2, t[2][i] = t[0][i] + t[1][i]); }
 
@@ -95,17 +126,17 @@ KERNEL(AddMulDivBackward) {
 
 KERNEL(Reorder) {
   if (std::strcmp(dtypes[1], "int64") != 0) return 3;
-  return FOR_EACH(1, t[2][i] = t[0][static_cast<int64_t*>(params[1])[i]]);
+  return FOR_EACH(1, t[2][i] = t[0][reinterpret_cast<int64_t*>(t[1])[i]]);
 }
 
 // Handles the normal, positive halves that the tests use.
 KERNEL(SquareTimes) {
   if (std::strcmp(dtypes[1], "float16") != 0 || std::strcmp(dtypes[2], "float16") != 0) return 3;
   constexpr uint32_t kRebias = 112 << 23;
-  return FOR_EACH(
-      0, float value; uint32_t bits = (static_cast<uint16_t*>(params[1])[i] << 13) + kRebias;
-      std::memcpy(&value, &bits, 4); value *= t[0][i] * t[0][i]; std::memcpy(&bits, &value, 4);
-      static_cast<uint16_t*>(params[2])[i] = (bits - kRebias) >> 13);
+  return FOR_EACH(0, float value;
+                  uint32_t bits = (reinterpret_cast<uint16_t*>(t[1])[i] << 13) + kRebias;
+                  memcpy(&value, &bits, 4); value *= t[0][i] * t[0][i]; memcpy(&bits, &value, 4);
+                  reinterpret_cast<uint16_t*>(t[2])[i] = (bits - kRebias) >> 13);
 }
 
 extern "C" int ScaledAddInit(int* ndims, int64_t** shapes, const char**, AotExtra* extra) {
@@ -122,13 +153,15 @@ extern "C" int ScaledAddInit(int* ndims, int64_t** shapes, const char**, AotExtr
 
 KERNEL(ScaledAdd) {
   const auto bytes = static_cast<int64_t>(elements(ndims[0], shapes[0]) * sizeof(double));
-  if (nparam != 4 || shapes[3][0] != bytes || stream != nullptr) return 4;
-  const auto* scaling = static_cast<Scaling*>(extra->data);
+  if (nparam != 4 || shapes[3][0] != bytes) return 4;
+  const double factor = static_cast<Scaling*>(extra->data)->factor;
+  const double offset = static_cast<Scaling*>(extra->data)->offset;
   auto* scaled = static_cast<double*>(params[3]);
-  FOR_EACH(0, scaled[i] = t[1][i] * scaling->factor);
-  return FOR_EACH(0, t[2][i] = t[0][i] + scaled[i] + scaling->offset);
+  FOR_EACH(0, scaled[i] = t[1][i] * factor);
+  return FOR_EACH(0, t[2][i] = t[0][i] + scaled[i] + offset);
 }
 
+#ifndef __CUDACC__
 // Writes the counts of live states and of calls to ScaledAddInit.
 KERNEL(Census) { return FOR_EACH(1, t[1][i] = i == 0 ? live_states : initialisations); }
 
@@ -158,3 +191,4 @@ extern "C" std::vector<std::vector<int64_t>> SummariseInferShape(int* ndims, int
 extern "C" std::vector<TypeId> SummariseInferType(std::vector<TypeId>, AotExtra*) {
   return {kInt64, kFloat64};
 }
+#endif

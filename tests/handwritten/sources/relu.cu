@@ -1,17 +1,18 @@
-#include <torch_ops/kernel.h>
-
-using torch_ops::View;
-
-template <class T>
-__global__ void relu_kernel(View<const T, 1> x, View<T, 1> y) {
-  const int64_t step = int64_t{blockDim.x} * gridDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < x.size(0); i += step) {
-    if (x(i) > 0) torch_ops::atomic_add(&y(i), x(i));
-  }
-}
+#include "launch.cuh"
 
 template <class T>
 void relu(cudaStream_t stream, View<const T, 1> x, View<T, 1> y) {
-  TORCH_OPS_CHECK(x.size(0) == y.size(0), "sizes differ");
-  relu_kernel<<<64, 256, 0, stream>>>(x, y);
+  for_each(stream, x.size(0), [=] __device__(int64_t i) { y(i) = x(i) > 0 ? x(i) : T(0); });
+}
+
+template <class T>
+void relu_twin(cudaStream_t stream, View<const T, 1> x, View<T, 1> y) {
+  relu(stream, x, y);
+}
+
+template <class T>
+void mask_gradient(cudaStream_t stream, View<const T, 1> x, View<const T, 1> grad_y,
+                   View<T, 1> grad_x) {
+  for_each(stream, x.size(0),
+           [=] __device__(int64_t i) { grad_x(i) = x(i) > 0 ? grad_y(i) : T(0); });
 }

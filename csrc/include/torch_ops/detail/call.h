@@ -23,6 +23,11 @@ void run_guarded(const torch_ops_call* call, Function function) {
   }
 }
 
+// False if the host wants the same bits in every run, and has recorded a failure.
+inline bool allows_any_order(const torch_ops_call* call) {
+  return call->allow_any_order == nullptr || call->allow_any_order(call) != 0;
+}
+
 // Unpack<T>::from makes the C++ argument of type T out of a tensor or an attribute.
 template <class T>
 struct Unpack {
