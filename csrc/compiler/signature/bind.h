@@ -36,6 +36,62 @@ struct Binding {
 
 namespace detail {
 
+// The value of a size expression. Throws CallError.
+template <class Int>
+class SizeEvaluator {
+  using Rules = SizeRules<Int>;
+  using Op = SizeExpression::Op;
+
+ public:
+  SizeEvaluator(const Signature& signature, const Int* sizes, const Int* attributes)
+      : signature_(signature), sizes_(sizes), attributes_(attributes) {}
+
+  Int operator()(const TensorSpec& spec, const SizeExpression& expression) const {
+    if (expression.postfix.size() == 1) return leaf(expression.postfix[0]);
+    Shape<Int> stack(expression.postfix.size(), Int(0));
+    size_t depth = 0;
+    for (const SizeExpression::Term& term : expression.postfix) {
+      if (term.op <= Op::Attribute) {
+        stack[depth++] = leaf(term);
+        continue;
+      }
+      --depth;
+      auto result = Rules::apply(term.op, stack[depth - 1], stack[depth]);
+      if (!result) {
+        const bool by_zero = term.op == Op::FloorDiv && Rules::is_equal(stack[depth], Int(0));
+        throw CallError("a size of '" + spec.name + "' " +
+                        (by_zero ? "divides by zero" : "overflows 64 bits") + ": it is " +
+                        explain(expression));
+      }
+      stack[depth - 1] = *std::move(result);
+    }
+    return stack[0];
+  }
+
+  // "n - k, with n = 1, k = 2"
+  std::string explain(const SizeExpression& expression) const {
+    std::string values;
+    for (const SizeExpression::Term& term : expression.postfix) {
+      if (term.op != Op::Size && term.op != Op::Attribute) continue;
+      const std::string& name = term.op == Op::Size ? signature_.sizes[term.value]
+                                                    : signature_.attributes[term.value].name;
+      if (values.find(", " + name + " = ") != std::string::npos) continue;
+      values += ", " + name + " = " + Rules::text(leaf(term));
+    }
+    return expression.text + (values.empty() ? "" : ", with" + values.substr(1));
+  }
+
+ private:
+  Int leaf(const SizeExpression::Term& term) const {
+    if (term.op == Op::Constant) return Int(term.value);
+    return term.op == Op::Size ? sizes_[term.value] : attributes_[term.value];
+  }
+
+  const Signature& signature_;
+  const Int* sizes_;
+  const Int* attributes_;
+};
+
 template <class Int>
 class Binder {
   using Rules = SizeRules<Int>;
@@ -62,6 +118,8 @@ class Binder {
 
  private:
   static constexpr int kNobody = -1;
+
+  SizeEvaluator<Int> evaluator() const { return {signature_, binding_.sizes.data(), attributes_}; }
 
   template <class Visit>
   void for_each_input(const Visit& visit) const {
@@ -125,62 +183,22 @@ class Binder {
     for (int axis = 0; axis < spec.rank(); ++axis) {
       const SizeExpression& expression = spec.axes[axis];
       if (expression.is(Op::Size)) continue;
-      const Int expected = evaluate(spec, expression);
+      const Int expected = evaluator()(spec, expression);
       if (Rules::expect_equal(sizes[axis], expected)) continue;
       throw CallError(describe(input) + ", but expected " + Rules::text(expected) +
-                      " for the size " + explain(expression));
+                      " for the size " + evaluator().explain(expression));
     }
   }
 
   void find_shape(const TensorSpec& spec, Shape<Int>& shape) const {
     if (spec.batched) shape.append(binding_.batch.begin(), binding_.batch.end());
     for (const SizeExpression& expression : spec.axes) {
-      shape.push_back(evaluate(spec, expression));
+      shape.push_back(evaluator()(spec, expression));
       if (Rules::expect_not_negative(shape.back())) continue;
       throw CallError("a size of '" + spec.name + "' would be " + Rules::text(shape.back()) +
-                      ": it is " + explain(expression));
+                      ": it is " + evaluator().explain(expression));
     }
     check_axis_count(spec, shape.size());
-  }
-
-  Int leaf(const SizeExpression::Term& term) const {
-    if (term.op == Op::Constant) return Int(term.value);
-    return term.op == Op::Size ? binding_.sizes[term.value] : attributes_[term.value];
-  }
-
-  Int evaluate(const TensorSpec& spec, const SizeExpression& expression) const {
-    if (expression.postfix.size() == 1) return leaf(expression.postfix[0]);
-    Shape<Int> stack(expression.postfix.size(), Int(0));
-    size_t depth = 0;
-    for (const SizeExpression::Term& term : expression.postfix) {
-      if (term.op <= Op::Attribute) {
-        stack[depth++] = leaf(term);
-        continue;
-      }
-      --depth;
-      auto result = Rules::apply(term.op, stack[depth - 1], stack[depth]);
-      if (!result) {
-        const bool by_zero = term.op == Op::FloorDiv && Rules::is_equal(stack[depth], Int(0));
-        throw CallError("a size of '" + spec.name + "' " +
-                        (by_zero ? "divides by zero" : "overflows 64 bits") + ": it is " +
-                        explain(expression));
-      }
-      stack[depth - 1] = *std::move(result);
-    }
-    return stack[0];
-  }
-
-  // "n - k, with n = 1, k = 2"
-  std::string explain(const SizeExpression& expression) const {
-    std::string values;
-    for (const SizeExpression::Term& term : expression.postfix) {
-      if (term.op != Op::Size && term.op != Op::Attribute) continue;
-      const std::string& name = term.op == Op::Size ? signature_.sizes[term.value]
-                                                    : signature_.attributes[term.value].name;
-      if (values.find(", " + name + " = ") != std::string::npos) continue;
-      values += ", " + name + " = " + Rules::text(leaf(term));
-    }
-    return expression.text + (values.empty() ? "" : ", with" + values.substr(1));
   }
 
   std::string describe(int input) const {

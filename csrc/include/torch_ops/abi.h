@@ -71,8 +71,10 @@ struct torch_ops_call {
   const torch_ops_tensor* (*allocate_output)(const torch_ops_call* call, int32_t index,
                                              torch_ops_dtype dtype, int32_t rank,
                                              const int64_t* sizes);
-  int32_t shapes_only;    // nonzero if such a kernel must allocate and return: no tensor has data
-  int32_t deterministic;  // nonzero if a kernel whose bits may vary between runs must fail
+  int32_t shapes_only;  // nonzero if such a kernel must allocate and return: no tensor has data
+  // If not null, it must be asked before reals are added atomically. Zero means that the host wants
+  // the same bits in every run, and has recorded a failure.
+  int32_t (*allow_any_order)(const torch_ops_call* call);
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);

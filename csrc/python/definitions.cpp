@@ -1,0 +1,246 @@
+// Signatures, definitions and the kernels that they need.
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/cuda/emit.h"
+#include "compiler/print.h"
+#include "python/bindings.h"
+#include "runtime/define.h"
+#include "runtime/function.h"
+#include "runtime/kernel_table.h"
+
+namespace torch_ops {
+namespace {
+
+namespace py = pybind11;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+// pybind11 cannot hold a pointer to const. No bound method changes a definition.
+using Held = std::shared_ptr<Definition>;
+Held held(const Definition::Pointer& definition) {
+  return std::const_pointer_cast<Definition>(definition);
+}
+
+// In the order of ParameterType.
+constexpr std::array<std::string_view, 9> kTypeNames{
+    "Tensor", "OptionalTensor", "TensorList", "Float",    "Int",
+    "Bool",   "String",         "IntList",    "FloatList"};
+
+ParameterType type_named(std::string_view name) {
+  const auto* found = std::find(kTypeNames.begin(), kTypeNames.end(), name);
+  if (found == kTypeNames.end()) throw py::value_error("unknown type " + std::string(name));
+  return static_cast<ParameterType>(found - kTypeNames.begin());
+}
+
+std::vector<DType> dtypes_named(const std::vector<std::string>& names) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : names) {
+    const std::optional<DType> dtype = find_dtype(name);
+    if (!dtype) throw py::value_error("no kernel can take " + name + "; drop it from dtypes=");
+    dtypes.push_back(*dtype);
+  }
+  return dtypes;
+}
+
+Device device_named(const std::string& name) {
+  if (name == "cpu" || name == "cuda") return name == "cpu" ? Device::Cpu : Device::Cuda;
+  throw py::value_error("expected the device cpu or cuda, but got " + name);
+}
+
+Parameter make_parameter(std::string name, std::string_view type, py::handle given, bool mutated) {
+  Parameter parameter{std::move(name), type_named(type), std::nullopt, mutated};
+  if (parameter.is_tensor() || given.is_none()) return parameter;
+  try {
+    std::visit([&](auto& value) { value = given.cast<std::decay_t<decltype(value)>>(); },
+               parameter.default_value.emplace(blank_value(parameter.type)));
+  } catch (const py::cast_error&) {
+    throw py::type_error("the default of '" + parameter.name + "', " +
+                         std::string(py::repr(given)) + ", does not fit its annotation");
+  }
+  return parameter;
+}
+
+Signature make_signature(std::vector<Parameter> parameters, std::optional<std::string> shapes,
+                         const std::vector<std::string>& dtypes,
+                         const std::vector<std::string>& results) {
+  Declaration declaration{std::move(parameters), std::move(shapes), dtypes_named(dtypes), {}};
+  for (const std::string& result : results) declaration.results.push_back(type_named(result));
+  return parse_signature(std::move(declaration));
+}
+
+void bind_signature(py::module_& module) {
+  py::class_<Parameter>(module, "Parameter")
+      .def(py::init(&make_parameter))
+      .def_readonly("name", &Parameter::name)
+      .def_readonly("index", &Parameter::index)
+      .def_readonly("mutated", &Parameter::mutated)
+      .def_property_readonly("is_tensor", &Parameter::is_tensor)
+      .def_property_readonly(
+          "type", [](const Parameter& self) { return kTypeNames[static_cast<int>(self.type)]; });
+
+  py::class_<TensorSpec>(module, "TensorSpec")
+      .def_readonly("name", &TensorSpec::name)
+      .def_readonly("batched", &TensorSpec::batched)
+      .def_readonly("group", &TensorSpec::group)
+      .def_readonly("optional", &TensorSpec::optional)
+      .def_readonly("list", &TensorSpec::list)
+      .def_readonly("mutated", &TensorSpec::mutated)
+      .def_readonly("saved", &TensorSpec::saved)
+      .def_property_readonly("rank", &TensorSpec::rank)
+      .def_property_readonly("dtype", [](const TensorSpec& self) {
+        return self.dtype ? std::optional(dtype_name(*self.dtype)) : std::nullopt;
+      });
+
+  py::class_<Signature>(module, "Signature")
+      .def(py::init(&make_signature))
+      .def("check_suits_formula", &check_formula_signature)
+      .def_readonly("inputs", &Signature::inputs)
+      .def_readonly("attributes", &Signature::attributes)
+      .def_readonly("outputs", &Signature::outputs)
+      .def_property_readonly("parameters", &Signature::parameters)
+      .def_property_readonly("shapes",
+                             [](const Signature& self) { return self.declaration.shapes; })
+      .def_property_readonly("dtypes", [](const Signature& self) {
+        std::vector<std::string_view> names;
+        for (const DType dtype : self.declaration.dtypes) names.push_back(dtype_name(dtype));
+        return names;
+      });
+}
+
+Held make_formula(std::string name, std::string file, const Signature& signature,
+                  const Program& traced) {
+  try {
+    return held(
+        Definition::formula(std::move(name), std::move(file), signature, normalize(traced)));
+  } catch (const LimitError& error) {
+    throw py::value_error(error.what());
+  }
+}
+
+Held make_kernel(std::string name, std::string file, Signature signature,
+                 std::map<std::string, std::string> properties, bool strided, bool zeroed,
+                 bool aten, bool fold_batch) {
+  return held(Definition::kernel(std::move(name), std::move(file), std::move(signature),
+                                 {strided, zeroed, aten, fold_batch, std::move(properties)}));
+}
+
+// `backward` is the operator's definition, or null for a Python function.
+Held with_backward(const Definition& self, std::string name, const Definition* backward) {
+  using Kind = BackwardRule::Kind;
+  const auto changed =
+      self.with_backward({backward ? Kind::Operator : Kind::HostFunction, std::move(name)});
+  match_rule(*changed, backward);
+  return held(changed);
+}
+
+const Routine& routine_of(const Definition& definition) {
+  if (definition.routine() == nullptr) throw py::type_error("it is not a formula");
+  return *definition.routine();
+}
+
+// Nothing if no output depends on a real input.
+std::optional<std::string> describe_gradient(const Definition& definition) {
+  const Routine& routine = routine_of(definition);
+  for (const Mask& mask : {routine.real_inputs(), routine.real_outputs()}) {
+    if (mask.find('1') == Mask::npos) return std::nullopt;
+  }
+  return describe(routine.vjp(routine.real_inputs(), routine.real_outputs()).program());
+}
+
+void bind_definition(py::module_& module) {
+  py::class_<Definition, Held>(module, "Definition")
+      .def_static("formula", &make_formula)
+      .def_static("kernel", &make_kernel)
+      .def_static("deserialize",
+                  [](const std::string& text) { return held(Definition::deserialize(text)); })
+      .def("serialize", &Definition::serialize)
+      .def("with_backward", &with_backward)
+      .def("located", &Definition::located)
+      .def("describe", [](const Definition& self) { return describe(routine_of(self).program()); })
+      .def("describe_gradient", &describe_gradient)
+      .def_property_readonly("name", &Definition::name)
+      .def_property_readonly("file", &Definition::file)
+      .def_property_readonly("hash", &Definition::hash)
+      .def_property_readonly("code_hash", &Definition::code_hash)
+      .def_property_readonly("signature", &Definition::signature)
+      .def_property_readonly("aten", [](const Definition& self) { return self.description().aten; })
+      .def_property_readonly("is_formula",
+                             [](const Definition& self) { return self.routine() != nullptr; });
+  module.def("define", [](const Held& definition) { return define(definition); });
+  module.def("digest", [](const std::string& bytes) { return digest(bytes); });
+}
+
+// The name of each tensor that the kernel is handed, and whether it writes there.
+std::vector<std::pair<std::string, bool>> tensors_of(const KernelSpec& spec) {
+  std::vector<std::pair<std::string, bool>> tensors;
+  if (spec.routine != nullptr) {
+    const Program& program = spec.routine->program();
+    for (const Role role : {Role::Input, Role::Output}) {
+      for (const int64_t buffer : program.buffers_with(role)) {
+        tensors.emplace_back(program.buffers[buffer].name, role == Role::Output);
+      }
+    }
+    return tensors;
+  }
+  const Signature& signature = spec.definition->signature();
+  for (const TensorSpec& input : signature.inputs) tensors.emplace_back(input.name, input.mutated);
+  if (!signature.has_shapes()) return tensors;
+  for (const TensorSpec& output : signature.outputs) tensors.emplace_back(output.name, true);
+  return tensors;
+}
+
+const Program& program_of(const KernelSpec& spec) {
+  routine_of(*spec.definition);
+  return spec.routine->program();
+}
+
+std::string emit(const KernelSpec& spec) {
+  if (spec.device == Device::Cuda) return cuda::emit(program_of(spec), spec.variant);
+  return emit_cpu(program_of(spec), spec.variant);
+}
+
+void bind_kernels(py::module_& module) {
+  py::class_<KernelSpec>(module, "KernelSpec")
+      .def("emit", &emit, WithoutGil())
+      .def("on",
+           [](KernelSpec same, const std::string& device) {
+             same.device = device_named(device);
+             return same;
+           })
+      .def("describe", [](const KernelSpec& self) { return describe(program_of(self)); })
+      .def_property_readonly("key", &KernelSpec::key)
+      .def_property_readonly("tensors", &tensors_of)
+      .def_property_readonly("definition",
+                             [](const KernelSpec& self) { return held(self.definition); })
+      .def_property_readonly("name",
+                             [](const KernelSpec& self) {
+                               return self.routine ? self.routine->name() : self.definition->name();
+                             })
+      .def_property_readonly(
+          "device",
+          [](const KernelSpec& self) { return self.device == Device::Cpu ? "cpu" : "cuda"; })
+      .def_property_readonly("dtypes", [](const KernelSpec& self) {
+        std::vector<std::string_view> names;
+        for (const TensorLayout& tensor : self.variant.tensors) {
+          names.push_back(dtype_name(tensor.dtype));
+        }
+        return names;
+      });
+  module.def("list_kernels", [](const Held& definition, const std::string& device,
+                                const std::vector<std::string>& dtypes, int order, bool jvp) {
+    return list_kernels(definition, device_named(device), dtypes_named(dtypes), order, jvp);
+  });
+  module.def("load_kernels", &load_kernels);
+}
+
+}  // namespace
+
+void bind_definitions(py::module_& module) {
+  bind_signature(module);
+  bind_definition(module);
+  bind_kernels(module);
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,100 @@
+// The runtime's calls up into Python, which torch_ops/_embedder.py answers.
+#include "runtime/embedder.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "python/bindings.h"
+#include "runtime/kernel_table.h"
+
+namespace torch_ops {
+namespace {
+
+py::handle answers;  // never released: threads may call while the process exits
+
+py::object to_python(const c10::IValue& value) {
+  if (value.isTensor()) return py::cast(value.toTensor());
+  if (value.isDouble()) return py::float_(value.toDouble());
+  if (value.isBool()) return py::bool_(value.toBool());
+  if (value.isInt() || value.isSymInt()) return py::cast(value.toSymInt());
+  if (value.isString()) return py::str(value.toStringRef());
+  if (!value.isList()) return py::none();
+  py::list items;
+  for (const c10::IValue& item : value.toListRef()) items.append(to_python(item));
+  return items;
+}
+
+py::list to_python(const Stack& arguments) {
+  py::list objects;
+  for (const c10::IValue& argument : arguments) objects.append(to_python(argument));
+  return objects;
+}
+
+py::object definition_of(const Function& function) {
+  return py::cast(std::const_pointer_cast<Definition>(function.definition()));
+}
+
+// Python has made `results` a list of lists of tensors or None.
+TensorLists from_python(const py::handle results) {
+  TensorLists lists;
+  for (const py::handle result : results) {
+    std::vector<at::Tensor> tensors;
+    for (const py::handle item : result) {
+      tensors.push_back(item.is_none() ? at::Tensor() : item.cast<at::Tensor>());
+    }
+    lists.append(tensors);
+  }
+  return lists;
+}
+
+class PythonEmbedder final : public Embedder {
+ public:
+  TensorLists call_backward(const Function& forward, const Stack& arguments) override {
+    const py::gil_scoped_acquire gil;
+    return from_python(answers.attr("call_backward")(definition_of(forward), to_python(arguments)));
+  }
+
+  std::optional<TensorLists> call_fake(const Function& function, const Stack& arguments) override {
+    const py::gil_scoped_acquire gil;
+    const py::object results =
+        answers.attr("call_fake")(definition_of(function), to_python(arguments));
+    return results.is_none() ? std::nullopt : std::optional(from_python(results));
+  }
+
+  int64_t vmap_level() override {
+    const py::gil_scoped_acquire gil;
+    return answers.attr("vmap_level")().cast<int64_t>();
+  }
+
+  void note_tracing(const Function& function) override {
+    const py::gil_scoped_acquire gil;
+    answers.attr("note_tracing")(function.definition()->name());
+  }
+
+  void observe(const Observation& seen) override {
+    const py::gil_scoped_acquire gil;
+    const std::vector<at::Tensor> results(seen.results.flat.begin(), seen.results.flat.end());
+    const std::string name = seen.function.name() + (seen.is_python_backward ? "_backward" : "");
+    const auto forward = seen.gradient_of ? std::optional(seen.gradient_of->name()) : std::nullopt;
+    answers.attr("observe")(name, forward, to_python(seen.arguments), results, seen.seconds);
+  }
+};
+
+void build_in_python(const KernelSpec& spec) {
+  const py::gil_scoped_acquire gil;
+  answers.attr("build_kernel")(KernelSpec(spec));
+}
+
+}  // namespace
+
+void bind_embedder(py::module_& module) {
+  module.def("embed", [](py::object python_side) {
+    answers = python_side.release();
+    set_embedder(*new PythonEmbedder);
+    set_kernel_builder(build_in_python);
+  });
+  module.def("set_observing", [](bool is_on) { embedder().is_observing = is_on; });
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,24 @@
+// Runs a call below autograd, on real or meta tensors.
+#pragma once
+
+#include "runtime/call.h"
+
+namespace torch_ops {
+
+// Returns all the outputs, `saved` ones too, and writes to the mutated inputs.
+TensorLists compute_in_place(Call& call);
+
+// Changes no input: returns all the outputs, then the new value of each mutated input.
+TensorLists compute(Call& call);
+
+// Raises if a mutated input overlaps itself, or partly overlaps another argument.
+void check_overlaps(const Call& call);
+
+// Whether a wheel holds the formula's dense kernel for the call's dtypes.
+bool is_prebuilt(const Call& call);
+
+// The parts of `compute_in_place`. The call has been bound.
+TensorLists run_formula(const Call& call, at::Device device);
+TensorLists run_handwritten(const Call& call, at::Device device);
+
+}  // namespace torch_ops

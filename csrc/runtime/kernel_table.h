@@ -1,0 +1,22 @@
+// The kernels that this process has loaded, and how it gets the others. Safe on any thread.
+#pragma once
+
+#include <string>
+
+#include <torch_ops/abi.h>
+
+#include "compiler/kernel_spec.h"
+
+namespace torch_ops {
+
+// Looks among the loaded kernels, then in wheels, then asks the builder. Holds no lock meanwhile.
+const torch_ops_entry& find_kernel(const KernelSpec& spec);
+
+// Opens a library for good, and adds its kernels. Throws std::runtime_error.
+void load_kernels(const std::string& path);
+
+// A builder must load the kernel, or throw.
+using KernelBuilder = void (*)(const KernelSpec& spec);
+void set_kernel_builder(KernelBuilder builder);
+
+}  // namespace torch_ops

@@ -1,0 +1,16 @@
+// An operator's signature as PyTorch's dispatcher spells it.
+#pragma once
+
+#include <string>
+
+#include "compiler/signature/signature.h"
+
+namespace torch_ops {
+
+// "(Tensor x, float dt=0.1) -> Tensor". A default that a schema cannot spell appears as None.
+std::string schema_of(const Signature& signature);
+
+// A parameter's name there, which must be ASCII.
+std::string schema_name(const std::string& name);
+
+}  // namespace torch_ops

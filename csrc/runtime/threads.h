@@ -1,0 +1,15 @@
+// PyTorch's intra-op threads, lent to kernels.
+#pragma once
+
+#include <torch_ops/abi.h>
+
+namespace torch_ops {
+
+// As set now. It is 1 inside a parallel region, and in a forked child.
+int thread_count();
+
+// As torch_ops_call::parallel_for.
+void parallel_for(const torch_ops_call* call, int64_t begin, int64_t end, int64_t grain,
+                  torch_ops_task task, void* context);
+
+}  // namespace torch_ops

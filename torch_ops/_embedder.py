@@ -1,0 +1,16 @@
+"""What the runtime calls in Python, through csrc/python/embedder.cpp."""
+
+from typing import Any
+
+from torch._C._functorch import current_level as vmap_level
+
+from . import _kernels
+from ._compile import note_tracing
+from ._rules import call_backward, call_fake
+from ._trace import observe
+
+__all__ = ["build_kernel", "call_backward", "call_fake", "note_tracing", "observe", "vmap_level"]
+
+
+def build_kernel(spec: Any) -> None:
+    _kernels.build_kernel(spec)

@@ -1,0 +1,166 @@
+"""`to.Op`: the Python face of one operator name."""
+
+import importlib
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from . import _compile, _kernels, _rules
+from ._function import make_function
+from ._loader import _C
+from ._signature import dtype_name, inspect_function
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_ops: dict[str, "Op"] = {}
+_packets: dict[str, Any] = {}  # by registered name, since torch.ops is pointed at the latest
+_defining = threading.RLock()
+
+
+class Op:
+    """An operator. There is one for each name, and it follows the name's latest definition."""
+
+    __name__: str
+    __signature__: inspect.Signature
+    _definition: Any
+    _overload: Any
+    _entry: Callable[[tuple[Any, ...], dict[str, Any]], Any]
+    _parameters: _compile.Parameters
+    _backward: Callable[..., Any] | None
+    _fake: Callable[..., Any] | None
+    _module: str | None
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.__name__ = self.__qualname__ = name.partition("::")[2]
+        self.function = make_function(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return self._overload(*_compile.arrange(self._parameters, args, kwargs))
+        return self._entry(args, kwargs)
+
+    def register_backward(self, backward: Rule) -> Rule:
+        """Sets the gradient to an `Op` or a Python function, whose parameters are matched by name:
+        this operator's own, `out` and `grad_out`. Returns it, and so serves as a decorator."""
+        with _defining:
+            if isinstance(backward, Op):
+                definition = self._definition.with_backward(backward._name, backward._definition)
+            else:
+                definition = _rules.with_python_backward(self._definition, backward)
+            _C.define(definition)
+            self._replace(definition, backward, self._fake)
+        return backward
+
+    def register_fake(self, fake: Rule) -> Rule:
+        """Sets the function that makes empty outputs of the right shapes for `torch.compile`."""
+        if self._definition.is_formula:
+            raise TypeError(f"{self._name} is a formula, whose shape string gives its outputs")
+        if not callable(fake):
+            raise TypeError(f"register_fake expects a function, but got {fake!r}")
+        with _defining:
+            self._replace(self._definition, self._backward, fake)
+        return fake
+
+    def source(
+        self,
+        device: str | torch.device = "cpu",
+        dtype: torch.dtype = torch.float32,
+        backward: bool = False,
+    ) -> str:
+        """The generated file for dense tensors. It compiles with `-I` `to.include_path()`."""
+        definition = self._definition
+        if backward and isinstance(self._backward, Op):
+            return self._backward.source(device, dtype)
+        specs = _C.list_kernels(
+            definition, torch.device(device).type, [dtype_name(dtype)], int(backward), False
+        )
+        if not specs:
+            allowed = ", ".join(definition.signature.dtypes)
+            raise ValueError(definition.located(f"dtype= is one of {allowed}, but got {dtype}"))
+        if backward and len(specs) == 1:
+            raise ValueError(definition.located("its backward is not a kernel, or it has none"))
+        return _kernels.source(specs[int(backward)])
+
+    def __repr__(self) -> str:
+        return f"<operator {self._name}{self.__signature__}>"
+
+    def __str__(self) -> str:
+        definition = self._definition
+        schema = str(self._overload._schema)
+        lines = [self._name + schema[schema.index("(") :]]
+        if definition.signature.shapes is not None:
+            lines.append(definition.signature.shapes)
+        body = definition.describe() if definition.is_formula else f"kernel in {definition.file}"
+        return "\n".join([*lines, "", body.rstrip(), "", self._describe_gradient().rstrip()])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._name, self._module)
+
+    def _describe_gradient(self) -> str:
+        if self._backward is not None:
+            return f"gradient: {_rules.title(self._backward)}"
+        if not self._definition.is_formula:
+            return "gradient: none registered"
+        try:
+            gradient = self._definition.describe_gradient()
+        except RuntimeError as limit:
+            return f"gradient: {limit}"
+        return f"gradient:\n{gradient}" if gradient else "gradient: none"
+
+    def _replace(
+        self, definition: Any, backward: Callable[..., Any] | None, fake: Callable[..., Any] | None
+    ) -> None:
+        self._definition, self._backward, self._fake = definition, backward, fake
+        _rules.set_fake(definition, fake)
+        _compile.note_definition(
+            self._name,
+            definition.hash,
+            backward._name if isinstance(backward, Op) else None,
+            [rule for rule in (backward, fake) if rule is not None and not isinstance(rule, Op)],
+        )
+
+
+def find_op(name: str) -> Op | None:
+    """The operator called `library::name`, if it is defined."""
+    return _ops.get(name)
+
+
+def define_op(definition: Any, function: Callable[..., Any], module: str | None) -> Op:
+    """Puts `definition` behind its name. `function` gives the parameters' defaults."""
+    signature = inspect_function(function)
+    library, _, short_name = definition.name.partition("::")
+    namespace = getattr(torch.ops, library)
+    with _defining:
+        registered = _C.define(definition)
+        if registered not in _packets:
+            _packets[registered] = getattr(namespace, registered.partition("::")[2])
+        setattr(namespace, short_name, _packets[registered])
+
+        op = _ops.get(definition.name) or Op(definition.name)
+        op.__signature__, op.__doc__, op._module = signature, function.__doc__, module
+        op._overload = _packets[registered].default
+        op._parameters = _compile.Parameters(registered, definition, signature)
+        op._entry = _C.make_entry(registered, op._overload, op._parameters.defaults)
+        op._replace(definition, None, None)
+        _ops[definition.name] = op
+    return op
+
+
+def _restore(name: str, module: str | None) -> Op:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    problem = f"importing {module} does not define it"
+    if name not in _ops and module is not None:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            problem = f"its module {module} cannot be imported ({error})"
+    if name not in _ops:
+        raise RuntimeError(
+            f"the stored object uses the operator {name}, but {problem}. Define it before loading"
+        )
+    return _ops[name]

@@ -1,0 +1,114 @@
+"""Backward and fake rules that are Python functions."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from ._signature import inspect_function
+
+Function = Callable[..., Any]
+Results = list[Sequence[torch.Tensor | None]]
+
+# By the hash of the forward, and for good: a recorded graph may outlive any redefinition.
+_backwards: dict[str, tuple[Function, list[str]]] = {}
+_fakes: dict[str, Function | None] = {}  # by code hash
+
+
+def title(rule: Function) -> str:
+    return getattr(rule, "_name", None) or getattr(rule, "__qualname__", type(rule).__name__)
+
+
+def are_same(a: Function, b: Function) -> bool:
+    """Whether they must act alike, as when one `def` has run twice."""
+    if not (isinstance(a, FunctionType) and isinstance(b, FunctionType)):
+        return a is b
+    pairs = [
+        (a.__globals__, b.__globals__),
+        *zip(a.__closure__ or (), b.__closure__ or ()),
+        *zip(a.__defaults__ or (), b.__defaults__ or ()),
+    ]
+    return a.__code__ == b.__code__ and all(x is y for x, y in pairs)
+
+
+def with_python_backward(definition: Any, backward: Function) -> Any:
+    if not callable(backward):
+        raise TypeError(f"register_backward expects an operator or a function, got {backward!r}")
+    parameters = inspect_function(backward, reads_annotations=False).parameters.values()
+    names = ",".join(parameter.name for parameter in parameters)
+    keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    # Functions are numbered, not hashed, so that every process and Python names the first alike.
+    number = 0
+    while True:
+        changed = definition.with_backward(f"python{number}({names})", None)
+        known, _ = _backwards.setdefault(changed.hash, (backward, keywords))
+        if are_same(known, backward):
+            return changed
+        number += 1
+
+
+def _as_results(definition: Any, returned: Any, is_single: bool, rule: str) -> Results:
+    several = isinstance(returned, tuple) or (isinstance(returned, list) and not is_single)
+    results: Results = []
+    for result in returned if several else [returned]:
+        items = result if isinstance(result, list | tuple) else [] if result is None else [result]
+        for item in items:
+            if not isinstance(item, torch.Tensor | None):
+                raise RuntimeError(
+                    definition.located(
+                        f"its {rule} must return tensors, but returned a {type(item).__name__}"
+                    )
+                )
+        results.append(items)
+    return results
+
+
+def call_backward(definition: Any, arguments: list[Any]) -> Results:
+    if definition.hash not in _backwards:
+        raise RuntimeError(
+            definition.located("its backward is in Python; import the module that defines it")
+        )
+    backward, keywords = _backwards[definition.hash]
+    count = len(arguments) - len(keywords)
+    returned = backward(*arguments[:count], **dict(zip(keywords, arguments[count:])))
+    inputs = definition.signature.inputs
+    return _as_results(definition, returned, len(inputs) == 1 and inputs[0].list, "backward")
+
+
+def set_fake(definition: Any, fake: Function | None) -> None:
+    _fakes[definition.code_hash] = fake
+
+
+def _fake_context(arguments: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Lets the rule call `torch.library.get_ctx()`, as it could in PyTorch's own register_fake."""
+    from torch._guards import detect_fake_mode
+    from torch._library import fake_impl
+
+    mode = detect_fake_mode(arguments)
+    if mode is None:
+        return contextlib.nullcontext()
+    context: contextlib.AbstractContextManager[Any] = fake_impl.set_ctx_getter(
+        lambda: fake_impl.FakeImplCtx(mode, torch.ops.torch_ops.call.default)
+    )
+    return context
+
+
+def call_fake(definition: Any, arguments: list[Any]) -> Results | None:
+    fake = _fakes.get(definition.code_hash)
+    if fake is None:
+        return None
+    with _fake_context(arguments):
+        returned = fake(*arguments)
+    outputs = definition.signature.outputs
+    if not outputs:
+        return []
+    results = _as_results(definition, returned, len(outputs) == 1, "fake rule")
+    if len(results) != len(outputs) or any(
+        any(item is None for item in result) or (len(result) != 1 and not output.list)
+        for result, output in zip(results, outputs)
+    ):
+        names = ", ".join(output.name for output in outputs)
+        raise RuntimeError(definition.located(f"its fake rule must return each of: {names}"))
+    return results
