@@ -226,7 +226,7 @@ Scalar scalar_of(py::handle number, Type type) {
   return type == Type::Real ? Scalar{number.cast<double>(), 0} : Scalar{0, number.cast<int64_t>()};
 }
 
-// Tensors are flat lists. Gives each output's shape and elements.
+// Tensors are flat lists. Gives each output's shape, whether it is real, and its elements.
 py::list interpret_lists(const Program& program, const py::dict& sizes, const py::dict& attributes,
                          const py::list& inputs) {
   std::vector<int64_t> extents;
@@ -253,7 +253,7 @@ py::list interpret_lists(const Program& program, const py::dict& sizes, const py
     for (const auto& [real, integer] : array.elements) {
       elements.append(type == Type::Real ? py::cast(real) : py::cast(integer));
     }
-    results.append(py::make_tuple(array.shape, elements));
+    results.append(py::make_tuple(array.shape, type == Type::Real, elements));
   }
   return results;
 }

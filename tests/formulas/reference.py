@@ -1,0 +1,187 @@
+"""The formula language in plain PyTorch, sharing no code with the package.
+
+Values are float64, int64 and bool tensors. Each open loop has a dimension, counted from the right,
+and the batch is the outermost loop, so a function of indices is evaluated once for all of them.
+"""
+
+import inspect
+import math
+from contextlib import contextmanager
+
+import torch
+
+FOLDS = ("circular", "reflect", "replicate")
+
+
+class Undefined(Exception):
+    """The formula may raise here: an empty maximum, or a read from an empty axis."""
+
+
+def as_tuple(things):
+    return things if isinstance(things, tuple) else (things,)
+
+
+def fold(index, size, rule):
+    """The cell that `index` reads, and whether it counts."""
+    inside = (index >= 0) & (index < size)
+    if rule == "circular":
+        return index % size, True
+    if rule == "reflect":
+        period = max(2 * size - 2, 1)
+        return torch.minimum(index % period, period - index % period), True
+    return index.clamp(0, max(size - 1, 0)), True if rule == "replicate" else inside
+
+
+class Indexed:
+    """`data` has the named axes, then one axis for each of `outer_indices`."""
+
+    def __init__(self, data, outer_indices, boundary):
+        self.shape = tuple(data.shape[: data.dim() - len(outer_indices)])
+        self.data, self.outer_indices = data, outer_indices
+        self.rules = boundary if isinstance(boundary, tuple) else (boundary,) * len(self.shape)
+
+    def folded(self, indices):
+        indices = [torch.as_tensor(index) for index in as_tuple(indices)]
+        if any(size == 0 and (rule is None or rule in FOLDS) for size, rule in self.axes()):
+            raise Undefined
+        return [fold(index, *axis) for index, axis in zip(indices, self.axes(), strict=True)]
+
+    def axes(self):
+        return zip(self.shape, self.rules)
+
+    def __getitem__(self, indices):
+        folded = self.folded(indices)
+        data = self.data
+        if 0 in self.shape:
+            data = data.new_zeros([max(size, 1) for size in data.shape])
+        value = data[(*(cell for cell, _ in folded), *self.outer_indices)]
+        for (_, inside), rule in reversed(list(zip(folded, self.rules))):
+            if inside is not True:
+                number = 0 if rule in (None, "zeros") else rule
+                value = torch.where(inside, value, torch.tensor(number).to(value.dtype))
+        return value
+
+
+class Language:
+    """Stands in for `torch_ops` inside a formula."""
+
+    def __init__(self, batch_size):
+        self.lengths = [batch_size]  # of the open loops, outermost first
+
+    def __getattr__(self, name):
+        def function(*operands):
+            tensors = [torch.as_tensor(operand) for operand in operands]
+            if name in ("log", "sqrt", "rsqrt"):
+                # PyTorch's `where` lets a NaN through from the side that it does not take.
+                tensors = [torch.where(tensors[0] > 0, tensors[0], 1.0)]
+            return getattr(torch, name)(*tensors)
+
+        return function
+
+    def range(self, start, stop):
+        return [start, stop]
+
+    def positions(self):
+        """The counter of each open loop, innermost first."""
+        return [torch.arange(n).view(n, *[1] * k) for k, n in enumerate(self.lengths)][::-1]
+
+    @contextmanager
+    def loops(self, extents):
+        """Gives the indices, and where they are inside their ranges."""
+        depth, indices, inside = len(self.lengths), [], torch.tensor(True)
+        for extent in as_tuple(extents):
+            start, stop = extent if isinstance(extent, list) else (0, extent)
+            lengths = torch.as_tensor(stop - start)
+            self.lengths.append(max(int(lengths.max()), 0) if lengths.numel() else 1)
+            indices.append(start + self.positions()[0])
+            inside = inside & (indices[-1] < stop)
+        yield indices, inside
+        del self.lengths[depth:]
+
+    def terms(self, extents, function, filler):
+        with self.loops(extents) as (indices, inside):
+            term = torch.as_tensor(function(*indices))
+        term = term.long() if term.dtype == torch.bool else term
+        if not term.is_floating_point():
+            filler = max(min(filler, 2**62), -(2**62))
+        return torch.where(inside, term, filler).flatten(0, len(indices) - 1), indices
+
+    def sum(self, extents, function):
+        return self.terms(extents, function, 0)[0].sum(0)
+
+    def extreme(self, reduction, extents, function, filler):
+        terms, indices = self.terms(extents, function, filler)
+        if len(terms) == 0:
+            raise Undefined
+        return reduction(terms, 0), indices[0][0]
+
+    def amax(self, extents, function):
+        return self.extreme(torch.amax, extents, function, -math.inf)[0]
+
+    def amin(self, extents, function):
+        return self.extreme(torch.amin, extents, function, math.inf)[0]
+
+    def argmax(self, extent, function):
+        return sum(self.extreme(torch.argmax, extent, function, -math.inf))
+
+    def argmin(self, extent, function):
+        return sum(self.extreme(torch.argmin, extent, function, math.inf))
+
+    def stage(self, shape, function, boundary=None):
+        with self.loops(shape) as (indices, _):
+            data = torch.as_tensor(function(*indices)).expand(self.lengths[::-1])
+        own = list(range(len(indices)))
+        return expose(Indexed(data.movedim(own, own[::-1]), self.positions(), boundary))
+
+    def table(self, elements, boundary=None):
+        return Indexed(torch.tensor(elements), [], boundary)
+
+    def scatter_add(self, shape, extents, function, boundary=None):
+        outer = self.positions()
+        result = Indexed(torch.zeros(*as_tuple(shape), *self.lengths[::-1]), outer, boundary)
+        with self.loops(extents) as (indices, inside):
+            targets, value = function(*indices)
+        folded = result.folded(targets)
+        for _, counts in folded:
+            inside = inside & counts
+        *cells, value, inside = torch.broadcast_tensors(
+            *(cell for cell, _ in folded), *outer, torch.as_tensor(value), inside
+        )
+        cells = [cell[inside] for cell in cells]
+        result.data = result.data.to(value.dtype).index_put(cells, value[inside], accumulate=True)
+        return result
+
+
+def expose(tensor):
+    return tensor if tensor.shape else tensor[()]
+
+
+@contextmanager
+def default_float64():
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
+
+
+def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes):
+    """The outputs of `make_formula(language)`. Inputs have `ranks` named axes after their batch."""
+    batch = torch.broadcast_shapes(*(x.shape[: x.dim() - r] for x, r in zip(inputs, ranks)))
+    language = Language(math.prod(batch))
+    formula = make_formula(language)
+    with default_float64():
+        arguments = []
+        for x, rank, name in zip(inputs, ranks, inspect.signature(formula).parameters):
+            named = x.shape[x.dim() - rank :]
+            data = x.expand(batch + named).reshape(math.prod(batch), *named).movedim(0, -1)
+            arguments.append(expose(Indexed(data, language.positions(), boundaries.get(name))))
+        results = as_tuple(formula(*arguments, **attributes))
+        outputs = []
+        for result, shape in zip(results, output_shapes, strict=True):
+            if not isinstance(result, Indexed):
+                result = language.stage(shape, result if shape else lambda value=result: value)
+            data = result.data if shape else result
+            outputs.append(data.movedim(-1, 0).reshape(batch + tuple(shape)))
+        return outputs
