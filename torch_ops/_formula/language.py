@@ -1,6 +1,6 @@
 """The functions of the formula language. They are documented in docs/formulas.md."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._loader import _C
@@ -9,9 +9,9 @@ from .values import Operand, Value, clamp, current_builder, expose, operate, ter
 
 __all__ = [
     "abs", "acos", "amax", "amin", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "clamp",
-    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "isnan", "log", "log1p", "maximum",
-    "minimum", "range", "round", "rsqrt", "scatter_add", "sigmoid", "sign", "sin", "sinh", "sqrt",
-    "stage", "sum", "table", "tan", "tanh", "where",
+    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "from_sympy", "isnan", "log", "log1p",
+    "maximum", "minimum", "range", "round", "rsqrt", "scatter_add", "sigmoid", "sign", "sin",
+    "sinh", "sqrt", "stage", "sum", "table", "tan", "tanh", "where",
 ]  # fmt: skip
 
 _MAX_AXES = 16
@@ -154,3 +154,10 @@ def table(elements: Any, boundary: Boundary = None) -> Any:
         raise TypeError("a table holds Python numbers: for traced values use to.stage or to.where")
     rules = rules_of(boundary, "table", len(shape))
     return expose(current_builder().table(shape, rules, [term(item) for item in level]))
+
+
+def from_sympy(expression: Any, values: Mapping[Any, Any]) -> Any:
+    """A SymPy expression with `values` for its symbols. A list or a matrix gives a flat tuple."""
+    from .symbolic import convert  # importing SymPy takes a noticeable time
+
+    return convert(expression, values)

@@ -1,0 +1,335 @@
+"""Operators from pystencils assignments.
+
+Objects are told apart by their attributes and class names, which hold across releases of pystencils
+while its modules move. So nothing here imports it.
+"""
+
+import inspect
+import keyword
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from sympy.codegen.ast import Assignment, AugmentedAssignment
+
+from . import language as to
+from .symbolic import Converter, Rule
+from .values import Value, operate
+
+_COUNTER = re.compile(r"ctr_(\d+)")
+_ARITHMETIC = {
+    "+": lambda a, b: a + b,
+    "-": lambda a, b: a - b,
+    "*": lambda a, b: a * b,
+    "/": lambda a, b: a / b,
+}
+
+
+def _truncated_quotient(a: Any, b: Any) -> Value:
+    return to.sign(a) * to.sign(b) * (to.abs(a) // to.abs(b))
+
+
+_FUNCTIONS: dict[str, Rule] = {
+    "fast_division": lambda a, b: operate("div", a, b),
+    "fast_sqrt": to.sqrt,
+    "fast_inv_sqrt": to.rsqrt,
+    "bitwise_and": lambda a, b: operate("bitwise_and", a, b),
+    "bitwise_or": lambda a, b: operate("bitwise_or", a, b),
+    "bitwise_xor": lambda a, b: operate("bitwise_xor", a, b),
+    "bit_shift_left": lambda a, bits: a * 2**bits,
+    "bit_shift_right": lambda a, bits: a // 2**bits,
+    "int_div": _truncated_quotient,
+    "int_rem": lambda a, b: a - b * _truncated_quotient(a, b),
+    "ConditionalFieldAccess": lambda value, outside, other=0: to.where(outside, other, value),
+}
+
+
+def _dtype_name(dtype: Any) -> str:
+    """PyTorch's name for a pystencils type; empty for the type that a kernel chooses."""
+    dynamic = {"NUMERIC_TYPE": "", "INDEX_TYPE": "int64"}
+    if dtype is None or getattr(dtype, "name", None) in dynamic:
+        return dynamic.get(getattr(dtype, "name", ""), "")
+    name = str(getattr(dtype, "numpy_dtype", None))
+    if not re.fullmatch(r"bool|uint8|(int|float)\d+", name):
+        raise ValueError(f"the pystencils type {dtype} is not supported")
+    return name
+
+
+def _python_type(dtype_name: str) -> type:
+    return bool if dtype_name == "bool" else int if "int" in dtype_name else float
+
+
+def _cast(value: Any, dtype_name: str) -> Value:
+    return operate({bool: "bool", int: "long", float: "float"}[_python_type(dtype_name)], value)
+
+
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    dtype: str
+    grid: tuple[Any, ...]  # numbers, symbols or None
+    components: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Access:
+    field: _Field
+    offsets: tuple[Any, ...]
+    component: tuple[Any, ...]
+
+
+def _access(expression: Any) -> _Access | None:
+    """`expression` as a read or write of a field, if it is one."""
+    if not hasattr(expression, "field") or not hasattr(expression, "offsets"):
+        return None
+    field = expression.field
+    kind = field.field_type.name if hasattr(field, "field_type") else type(field).__name__
+    if kind == "TensorField":
+        grid, components = (None,) * field.spatial_rank, field.tensor_shape
+        component = expression.indices
+    elif kind == "GENERIC" and not expression.is_absolute_access:
+        grid, components, component = field.spatial_shape, field.index_shape, expression.index
+    else:
+        what = "absolute accesses" if kind == "GENERIC" else f"fields of kind {kind}"
+        raise ValueError(f"{what} are not supported, in {expression}")
+    if not all(sympy.sympify(size).is_Integer for size in components):
+        raise ValueError(f"the index dimensions of the field {field.name} need fixed sizes")
+    return _Access(
+        _Field(field.name, _dtype_name(field.dtype), tuple(grid), tuple(map(int, components))),
+        tuple(map(sympy.sympify, expression.offsets)),
+        tuple(map(sympy.sympify, component)),
+    )
+
+
+def _equations(assignments: Any) -> Iterator[tuple[Any, Any]]:
+    """Each left side, as an access or a symbol, with its right side."""
+    if isinstance(assignments, Mapping):
+        pairs = [(left, sympy.sympify(right, strict=True)) for left, right in assignments.items()]
+    elif isinstance(assignments, Assignment):
+        pairs = [(assignments.lhs, assignments.rhs)]
+    elif isinstance(assignments, AugmentedAssignment) and assignments.binop in _ARITHMETIC:
+        left, right = assignments.args
+        pairs = [(left, _ARITHMETIC[assignments.binop](left, right))]
+    elif isinstance(assignments, (list, tuple)) or hasattr(assignments, "all_assignments"):
+        for item in getattr(assignments, "all_assignments", assignments):
+            yield from _equations(item)
+        return
+    else:
+        raise TypeError(
+            f"{type(assignments).__name__} is not supported: expected pystencils assignments, "
+            "a list or dict of them, or an AssignmentCollection"
+        )
+    for left, right in pairs:
+        if _access(left) is None and not isinstance(left, sympy.Symbol):
+            raise ValueError(f"only a field or a symbol can be assigned to, got {left}")
+        yield _access(left) or left, right
+
+
+def _leaves(expression: Any) -> Iterator[Any]:
+    """The accesses and symbols that `expression` reads."""
+    if access := _access(expression):
+        yield access
+        parts = (*access.offsets, *access.component)
+    elif isinstance(expression, sympy.Symbol):
+        yield expression
+        parts = ()
+    else:
+        parts = expression.args
+    for part in parts:
+        if isinstance(part, sympy.Basic):
+            yield from _leaves(part)
+
+
+def _identifier(name: str) -> str:
+    name = re.sub(r"\W+", "_", name).strip("_") if not name.isidentifier() else name
+    return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"x{name}"
+
+
+def _by_name(things: Any) -> list[Any]:
+    return sorted(set(things), key=lambda thing: thing.name)
+
+
+class _Kernel:
+    """What the assignments read and write."""
+
+    def __init__(self, assignments: Any) -> None:
+        self.equations = list(_equations(assignments))
+        assigned: dict[Any, None] = {}
+        free: list[Any] = []
+        for left, right in self.equations:
+            free += [leaf for leaf in _leaves(right) if leaf not in assigned]
+            assigned[left] = None
+        for symbol in free:
+            if symbol in assigned and not isinstance(symbol, _Access):
+                raise ValueError(f"{symbol} is used before it is assigned: reorder the assignments")
+        self.writes = [left for left in assigned if isinstance(left, _Access)]
+        if not self.writes:
+            raise ValueError("the assignments write no field, so the operator would have no output")
+        self.inputs = _by_name(leaf.field for leaf in free if isinstance(leaf, _Access))
+        self.outputs = _by_name(write.field for write in self.writes)
+        self.fields = _by_name(self.inputs + self.outputs)
+        self.grid = self._common_grid()
+        if None in self.grid and not self.inputs:
+            raise ValueError("the assignments read no field, so their fields need a fixed shape")
+        self.size_axes = {size: axis for f in self.fields for axis, size in enumerate(f.grid)}
+        self.attributes = _by_name(
+            leaf
+            for leaf in free
+            if not isinstance(leaf, _Access)
+            and leaf not in self.size_axes
+            and not _COUNTER.fullmatch(leaf.name)
+        )
+        self._check_writes()
+
+    def _common_grid(self) -> list[int | None]:
+        if len({len(field.grid) for field in self.fields}) > 1:
+            ranks = ", ".join(f"{field.name} has {len(field.grid)}" for field in self.fields)
+            raise ValueError(f"all fields need the same number of spatial dimensions, but {ranks}")
+        grid = []
+        for sizes in zip(*(field.grid for field in self.fields)):
+            fixed = {int(size) for size in sizes if size is not None and sympy.S(size).is_Integer}
+            if len(fixed) > 1:
+                shapes = ", ".join(f"{field.name} has {field.grid}" for field in self.fields)
+                raise ValueError(f"all fields need the same spatial shape, but {shapes}")
+            grid.append(fixed.pop() if fixed else None)
+        return grid
+
+    def _check_writes(self) -> None:
+        places = set()
+        for write in self.writes:
+            if not all(index.is_Integer for index in (*write.offsets, *write.component)):
+                raise ValueError(f"writes to {write.field.name} need constant offsets and indices")
+            if (write.field, write.component) in places:
+                raise ValueError(f"{write.field.name} is written at two offsets, which collide")
+            places.add((write.field, write.component))
+
+    def signature(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(_identifier(field.name), kind) for field in self.inputs]
+        for symbol in self.attributes:
+            dtype = _dtype_name(getattr(symbol, "dtype", None))
+            annotation = int if symbol.is_integer and not dtype else _python_type(dtype)
+            parameters.append(
+                inspect.Parameter(_identifier(symbol.name), kind, annotation=annotation)
+            )
+        return inspect.Signature(parameters)  # raises ValueError for two of one name
+
+    def shapes(self) -> str:
+        stem = "n"
+        while any(name.startswith(stem) for name in self.signature().parameters):
+            stem += "_"
+        grid = [f"{stem}{axis}" if size is None else size for axis, size in enumerate(self.grid)]
+        batch = ["..."] if self.inputs else []
+        return " -> ".join(
+            ", ".join(
+                f"{field.dtype}[{', '.join(map(str, [*batch, *grid, *field.components]))}]"
+                for field in side
+            )
+            for side in (self.inputs, self.outputs)
+        )
+
+
+class _Cell(Converter):
+    """The assignments, run in order at one point of the grid."""
+
+    def __init__(self, trace: "_Trace", point: tuple[Value, ...]) -> None:
+        super().__init__(trace.symbols)
+        self.tensors, self.point = trace.tensors, point
+        self.written: dict[_Access, Any] = {}
+        symbols = dict(trace.symbols)
+        for left, right in trace.kernel.equations:
+            value = self(right)
+            if isinstance(left, _Access):
+                self.written[left] = _cast(value, left.field.dtype)
+            else:
+                typed = hasattr(left, "dtype")
+                symbols[left] = _cast(value, _dtype_name(left.dtype)) if typed else value
+            self.known = dict(symbols)
+
+    def convert(self, expression: Any) -> Any:
+        name = type(expression).__name__
+        if access := _access(expression):
+            return self.written[access] if access in self.written else self.read(access)
+        if isinstance(expression, sympy.Symbol) and (match := _COUNTER.fullmatch(expression.name)):
+            if int(match[1]) >= len(self.point):
+                raise ValueError(f"{expression} counts along an axis that the fields do not have")
+            return self.point[int(match[1])]
+        if name in ("TypeCast", "CastFunc", "BoolCast", "BooleanCastFunc"):
+            return _cast(self(expression.args[0]), _dtype_name(expression.dtype))
+        if name in _FUNCTIONS:
+            return _FUNCTIONS[name](*map(self, expression.args))
+        return super().convert(expression)
+
+    def read(self, access: _Access) -> Value:
+        cell = [index + self(offset) for index, offset in zip(self.point, access.offsets)]
+        return self.tensors[access.field][(*cell, *map(self, access.component))]
+
+
+class _Trace:
+    """The assignments as a formula."""
+
+    def __init__(self, kernel: _Kernel, arguments: tuple[Any, ...], boundary: Any) -> None:
+        self.kernel, self.boundary = kernel, boundary
+        self.tensors = dict(zip(kernel.inputs, arguments))
+        self.grid = arguments[0].shape[: len(kernel.grid)] if kernel.inputs else kernel.grid
+        self.symbols = dict(zip(kernel.attributes, arguments[len(kernel.inputs) :]))
+        for size, axis in kernel.size_axes.items():
+            if isinstance(size, sympy.Symbol):
+                self.symbols[size] = self.grid[axis]
+
+    def moved(self, write: _Access, point: tuple[Value, ...]) -> Value:
+        """What a write at an offset leaves at `point`."""
+        rule = _rule_for(self.boundary, write.field, len(self.grid))
+        source = to.stage(self.grid, lambda *p: _Cell(self, p).written[write], rule)
+        return source[tuple(index - int(offset) for index, offset in zip(point, write.offsets))]
+
+    def element(self, field: _Field, indices: tuple[Value, ...]) -> Any:
+        point, component = indices[: len(self.grid)], indices[len(self.grid) :]
+        written = _Cell(self, point).written
+        writes = [write for write in self.kernel.writes if write.field == field]
+        result = None
+        if len(writes) < math.prod(field.components):
+            kept = field in self.tensors
+            result = self.tensors[field][indices] if kept else _cast(0, field.dtype)
+        for write in reversed(writes):
+            value = self.moved(write, point) if any(write.offsets) else written[write]
+            chosen: Any = True
+            for index, wanted in zip(component, write.component):
+                chosen = chosen & (index == int(wanted))
+            result = value if result is None else to.where(chosen, value, result)
+        return result
+
+
+def _rule_for(boundary: Any, field: _Field, rank: int) -> Any:
+    """The boundary of `field` on its first `rank` axes. Its index dimensions have none."""
+    rule = boundary.get(field.name) if isinstance(boundary, Mapping) else boundary
+    rules = tuple(rule) if isinstance(rule, (tuple, list)) else (rule,) * len(field.grid)
+    if len(rules) != len(field.grid):
+        raise ValueError(
+            f"a tuple of boundaries has one for each spatial dimension, but {field.name} has "
+            f"{len(field.grid)} and the tuple {len(rules)}"
+        )
+    return rules + (None,) * (rank - len(rules))
+
+
+def define(library: Any, name: str, assignments: Any, boundary: Any) -> Any:
+    kernel = _Kernel(assignments)
+    names = [field.name for field in kernel.fields]
+    for key in boundary if isinstance(boundary, Mapping) else ():
+        if key not in names:
+            raise ValueError(f"the keys of boundary= are fields ({', '.join(names)}), got {key!r}")
+
+    def formula(*arguments: Any) -> tuple[Any, ...]:
+        trace = _Trace(kernel, arguments, boundary)
+        return tuple(lambda *at, f=field: trace.element(f, at) for field in kernel.outputs)
+
+    formula.__name__ = formula.__qualname__ = name
+    formula.__signature__ = kernel.signature()  # type: ignore[attr-defined]
+    rules = {
+        _identifier(f.name): _rule_for(boundary, f, len(f.grid) + len(f.components))
+        for f in kernel.inputs
+    }
+    return library.formula(kernel.shapes(), boundary=rules)(formula)
