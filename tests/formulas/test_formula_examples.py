@@ -1,0 +1,104 @@
+"""Each example in examples/formulas against its plain PyTorch version, and the demo."""
+
+import re
+import runpy
+from math import inf
+
+import pytest
+import torch
+
+from examples.formulas import (
+    cross_entropy,
+    lattice_boltzmann,
+    layer_norm,
+    particle_to_grid,
+    sparse_product,
+    stereo,
+)
+
+
+def compare(module, name, *arguments, **tolerances):
+    inputs = [x.requires_grad_() for x in arguments if torch.is_tensor(x) and x.is_floating_point()]
+    results = [getattr(module, name + suffix)(*arguments) for suffix in ("", "_torch")]
+    got, expected = (y if isinstance(y, tuple) else (y,) for y in results)
+    torch.testing.assert_close(got, expected, **tolerances)
+    seeds = [torch.randn_like(y) for y in expected]
+    gradients = [torch.autograd.grad(outputs, inputs, seeds) for outputs in (got, expected)]
+    torch.testing.assert_close(*gradients, **tolerances)
+
+
+def doubles(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def test_layer_norm(device):
+    compare(layer_norm, "add_layer_norm", *doubles(2, 3, 5, 67), *doubles(2, 67))
+
+
+def test_layer_norm_of_narrow_activations(device):
+    activations = torch.randn(2, 5, 67, dtype=torch.bfloat16)
+    compare(layer_norm, "add_layer_norm", *activations, *torch.randn(2, 67), rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_cross_entropy(smoothing, device):
+    logits, labels = 30 * doubles(2, 3, 67), torch.tensor([[0, 66, -100], [5, 5, 20]])
+    if not smoothing:
+        logits[..., 7] = -inf
+    compare(cross_entropy, "cross_entropy", logits, labels, smoothing)
+
+
+def test_sparse_product(device):
+    matrix = doubles(23, 31) * (torch.rand(23, 31) < 0.1)
+    matrix[[0, 7, 22]] = 0
+    compare(sparse_product, "sparse_product", *sparse_product.compress(matrix), doubles(31, 19))
+
+
+def test_particle_to_grid(device):
+    compare(particle_to_grid, "deposit", 20 * doubles(500, 2), doubles(500), 13)
+
+
+def test_lattice_boltzmann_step(device):
+    f = 0.1 + 0.02 * torch.rand(2, 9, 5, 37)
+    compare(lattice_boltzmann, "step", f, torch.tensor(1.2), rtol=1e-4, atol=1e-4)
+
+
+def test_a_shear_wave_decays_as_theory_says():
+    omega = torch.tensor(1.0, requires_grad=True)
+    viscosity = lattice_boltzmann.measured_viscosity(omega)
+    viscosity.backward()
+    assert (viscosity.item(), omega.grad.item()) == pytest.approx((1 / 6, -1 / 3), rel=0.02)
+
+
+def test_stereo_operators(device):
+    compare(stereo, "matching_cost", *doubles(2, 13, 37), 6, 0.5)
+    cost = doubles(6, 13, 37)
+    compare(stereo, "best_disparity", cost)
+
+
+def test_stereo_on_the_motorcycle(tmp_path):
+    pytest.importorskip("skimage")
+    median, wrong = stereo.main(tmp_path / "stereo.png")
+    assert median < 0.5 and wrong < 0.2
+    assert (tmp_path / "stereo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "module", [cross_entropy, lattice_boltzmann, layer_norm, particle_to_grid, sparse_product]
+)
+def test_an_example_runs_as_a_script(module, capsys):
+    runpy.run_path(module.__file__, run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_the_demo_restores_a_photograph(tmp_path, capsys):
+    pytest.importorskip("skimage")
+    from torch_ops import _demo
+
+    assert _demo.main(["--iterations", "10", "--output", str(tmp_path / "demo.png")]) == 0
+    before, after = re.search(r"([\d.]+) dB noisy, ([\d.]+) dB", capsys.readouterr().out).groups()
+    assert float(after) > float(before) + 3
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(SystemExit):
+        _demo.main(["--output", str(tmp_path / "missing" / "demo.png")])
+    assert "there is no folder" in capsys.readouterr().err
