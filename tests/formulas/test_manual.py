@@ -1,0 +1,31 @@
+"""The examples in the language's documentation run, and print what their comments say."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from torch_ops._formula import language
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def script_of(page):
+    """The page with everything but its Python blanked, so that line numbers are the page's."""
+    parts = re.split(r"(?<=```python\n)(.*?)(?=```)", (DOCS / page).read_text(), flags=re.S)
+    return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
+
+
+@pytest.mark.parametrize("page", ["formulas.md", "symbolic.md"])
+def test_examples_print_what_they_say(page, capsys):
+    if page == "symbolic.md":
+        pytest.importorskip("pystencils")
+    script = script_of(page)
+    exec(compile(script, DOCS / page, "exec"), {"__name__": "manual"})
+    promised = re.findall(r"^print\(.*\)  # (.*)$", script, flags=re.M)
+    assert promised and capsys.readouterr().out.splitlines() == promised
+
+
+def test_every_function_of_the_language_has_an_example():
+    used = re.findall(r"\bto\.(\w+)", script_of("formulas.md") + script_of("symbolic.md"))
+    assert set(language.__all__) <= set(used)
