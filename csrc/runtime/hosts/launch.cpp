@@ -1,0 +1,274 @@
+#include "runtime/hosts/launch.h"
+
+#include <atomic>
+#include <deque>
+#include <exception>
+
+#include "compiler/kernel_spec.h"
+#include "runtime/kernel_table.h"
+#include "runtime/threads.h"
+
+namespace torch_ops::hosts {
+namespace {
+
+// One kernel's tensors, and the host's side of its torch_ops_call.
+class Launch {
+ public:
+  explicit Launch(const BoundCall& bound) : bound_(bound), host_(bound.host) {}
+
+  // Describes a tensor whose sizes and strides live as long as this launch.
+  torch_ops_tensor layout(const Shape<int64_t>& sizes, const Shape<int64_t>& strides, DType dtype) {
+    return {nullptr, shapes_.emplace_back(sizes).data(), shapes_.emplace_back(strides).data(),
+            static_cast<int32_t>(sizes.size()), dtype};
+  }
+
+  torch_ops_tensor dense_layout(const Shape<int64_t>& sizes, DType dtype, int named_rank = 0,
+                                const AxisOrder& order = {}) {
+    const auto rank = static_cast<int>(sizes.size());
+    return layout(sizes, dense_strides(sizes.data(), rank, named_rank, order), dtype);
+  }
+
+  void run(KernelSpec spec, const std::vector<torch_ops_tensor>& tensors,
+           const Shape<int64_t>& extents) {
+    spec.definition = bound_.operation.definition();
+    spec.routine = bound_.operation.routine();
+    spec.device = host_.on_cuda() ? Device::Cuda : Device::Cpu;
+    const torch_ops_kernel kernel = find_kernel(spec).kernel;
+
+    Shape<int64_t> sizes = bound_.binding.sizes;
+    sizes.append(extents.begin(), extents.end());
+    const int own_threads = host_.on_cuda() ? 1 : host_.threads();
+    torch_ops_call call{};
+    call.abi_version = TORCH_OPS_ABI_VERSION;
+    call.threads = own_threads > 0 ? own_threads : thread_count();
+    call.tensors = tensors.data();
+    call.attributes = bound_.attributes.data();
+    call.sizes = sizes.data();
+    call.stream = host_.stream();
+    call.host = this;
+    call.parallel_for = own_threads > 0 ? parallel_for_on_host : parallel_for;
+    call.workspace = workspace;
+    call.fail = fail;
+    call.allocate_output = allocate_output;
+    call.allow_any_order = allow_any_order;
+    host_.launch(kernel, call);
+    if (failed_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  static Launch& of(const torch_ops_call* call) { return *static_cast<Launch*>(call->host); }
+
+  void record(std::exception_ptr failure) {
+    if (!failed_.exchange(true)) failure_ = std::move(failure);
+  }
+
+  // No exception may cross into a kernel.
+  template <class Allocate>
+  auto or_null(const Allocate& allocate) -> decltype(allocate()) {
+    try {
+      return allocate();
+    } catch (...) {
+      record(std::current_exception());
+      return nullptr;
+    }
+  }
+
+  static void parallel_for_on_host(const torch_ops_call* call, int64_t begin, int64_t end,
+                                   int64_t grain, torch_ops_task task, void* context) {
+    if (begin < end) of(call).host_.parallel_for(begin, end, grain, task, context);
+  }
+
+  static void* workspace(const torch_ops_call* call, int64_t bytes) {
+    return of(call).or_null([&] {
+      if (bytes < 0) throw HostError(HostError::Kind::Memory, "the workspace's size overflows");
+      return of(call).host_.allocate_workspace(bytes);
+    });
+  }
+
+  static void fail(const torch_ops_call* call, torch_ops_status status, const char* message) {
+    const auto kind =
+        status == TORCH_OPS_INDEX_ERROR ? HostError::Kind::Index : HostError::Kind::Kernel;
+    of(call).record(std::make_exception_ptr(HostError(kind, message)));
+  }
+
+  static int32_t allow_any_order(const torch_ops_call* call) {
+    if (!of(call).host_.deterministic()) return 1;
+    fail(call, TORCH_OPS_RUNTIME_ERROR, "it adds atomically, and determinism is enabled");
+    return 0;
+  }
+
+  static const torch_ops_tensor* allocate_output(const torch_ops_call* call, int32_t index,
+                                                 DType dtype, int32_t rank, const int64_t* sizes) {
+    Launch& self = of(call);
+    return self.or_null([&] {
+      torch_ops_tensor& output =
+          self.inferred_.emplace_back(self.dense_layout({sizes, sizes + rank}, dtype));
+      const bool zeroed = self.bound_.operation.definition()->description().zeroed;
+      output.data = self.host_.allocate_output(index, output, zeroed);
+      return &output;
+    });
+  }
+
+  const BoundCall& bound_;
+  Host& host_;
+  std::deque<Shape<int64_t>> shapes_;
+  std::deque<torch_ops_tensor> inferred_;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
+};
+
+Shape<int64_t> shape_of(const torch_ops_tensor& tensor) {
+  return {tensor.sizes, tensor.sizes + tensor.rank};
+}
+
+bool is_empty(const torch_ops_tensor& tensor) {
+  return std::find(tensor.sizes, tensor.sizes + tensor.rank, 0) != tensor.sizes + tensor.rank;
+}
+
+// The input as it lies, broadcast to `sizes`.
+torch_ops_tensor broadcast(Launch& launch, const torch_ops_tensor& input,
+                           const Shape<int64_t>& sizes) {
+  Shape<int64_t> strides(sizes.size(), 0);
+  const size_t missing = sizes.size() - input.rank;
+  for (int axis = 0; axis < input.rank; ++axis) {
+    if (input.sizes[axis] == sizes[missing + axis]) strides[missing + axis] = input.strides[axis];
+  }
+  torch_ops_tensor view = launch.layout(sizes, strides, input.dtype);
+  view.data = input.data;
+  return view;
+}
+
+// The tensor with its batch axes as one, or nothing if no single stride steps through them.
+std::optional<torch_ops_tensor> fold_batch(Launch& launch, const torch_ops_tensor& tensor,
+                                           int named_rank) {
+  const int batch_rank = tensor.rank - named_rank;
+  Shape<int64_t> sizes(1, 1);
+  Shape<int64_t> strides(1, 1);
+  for (int axis = batch_rank; axis < tensor.rank; ++axis) strides[0] *= tensor.sizes[axis];
+  for (int axis = batch_rank - 1; axis >= 0; --axis) {
+    if (tensor.sizes[axis] == 1) continue;
+    if (sizes[0] == 1) strides[0] = tensor.strides[axis];
+    if (tensor.strides[axis] != strides[0] * sizes[0] && !is_empty(tensor)) return std::nullopt;
+    sizes[0] *= tensor.sizes[axis];
+  }
+  sizes.append(tensor.sizes + batch_rank, tensor.sizes + tensor.rank);
+  strides.append(tensor.strides + batch_rank, tensor.strides + tensor.rank);
+  torch_ops_tensor folded = launch.layout(sizes, strides, tensor.dtype);
+  folded.data = tensor.data;
+  return folded;
+}
+
+// An input in the dtype and layout that a hand-written kernel is promised.
+torch_ops_tensor fit_input(Launch& launch, const BoundCall& call, int index) {
+  const Definition& definition = *call.operation.definition();
+  const KernelDescription& description = definition.description();
+  const TensorSpec& spec = definition.signature().inputs[index];
+  const torch_ops_tensor& input = call.inputs[index];
+  const bool has_shapes = definition.signature().has_shapes();
+  const DType dtype = has_shapes ? call.binding.dtypes.of(spec) : input.dtype;
+  if (input.rank < 0) return {nullptr, nullptr, nullptr, -1, dtype};
+
+  Shape<int64_t> sizes = shape_of(input);
+  if (has_shapes && spec.batched) {
+    sizes = call.binding.batch;
+    sizes.append(input.sizes + input.rank - spec.rank(), input.sizes + input.rank);
+  }
+  const auto as_promised = [&](const torch_ops_tensor& tensor) {
+    const bool folds = has_shapes && spec.batched && description.fold_batch;
+    return folds ? fold_batch(launch, tensor, spec.rank()) : tensor;
+  };
+
+  torch_ops_tensor dense = launch.dense_layout(sizes, dtype);
+  if (input.strides != nullptr && input.dtype == dtype) {
+    const torch_ops_tensor view = broadcast(launch, input, sizes);
+    if (is_empty(view) || is_dense(info_of(view), view.rank, {}, false)) {
+      dense.data = input.data;
+      return as_promised(dense).value();
+    }
+    if (description.strided && !spec.mutated) {
+      if (const auto strided = as_promised(view)) return *strided;
+    }
+  }
+  if (spec.mutated) {
+    const std::string start = "'" + spec.name + "' is written in place, so expected ";
+    if (input.dtype != dtype) throw DTypeError(start + "dtype " + std::string(dtype_name(dtype)));
+    throw CallError(start + "shape " + shape_text(sizes.data(), sizes.size()));
+  }
+  dense.data = call.host.copy_input(index, dense);
+  return as_promised(dense).value();
+}
+
+}  // namespace
+
+void launch_formula(const BoundCall& call) {
+  const Operation& operation = call.operation;
+  const Binding<int64_t>& binding = call.binding;
+  const std::vector<Operand>& operands = operation.routine()->operands();
+  const size_t input_count = operation.reads().size();
+  Launch launch(call);
+
+  std::vector<torch_ops_tensor> tensors;
+  SmallVector<TensorInfo<int64_t>> infos;
+  for (const int index : operation.reads()) {
+    const torch_ops_tensor& input = tensors.emplace_back(call.inputs[index]);
+    infos.push_back(info_of(
+        input.strides != nullptr ? input : launch.dense_layout(shape_of(input), input.dtype)));
+  }
+  const AxisOrder order = batch_order(binding.batch, infos.data(), operands.data(), input_count);
+  for (size_t k = 0; k < input_count; ++k) {
+    torch_ops_tensor& input = tensors[k];
+    if (input.strides != nullptr && is_dense(infos[k], operands[k].rank, order, true)) continue;
+    input = launch.dense_layout(shape_of(input), input.dtype, operands[k].rank, order);
+    input.data = call.host.copy_input(operation.reads()[k], input);
+    infos[k] = info_of(input);
+  }
+
+  for (size_t k = 0; k < operation.routine()->output_count(); ++k) {
+    const int rank = operands[input_count + k].rank;
+    torch_ops_tensor output;
+    if (operation.is_derivative()) {
+      const torch_ops_tensor& target = call.inputs[operation.targets()[k]];
+      output = launch.dense_layout(shape_of(target), target.dtype, rank, order);
+    } else {
+      const DType dtype = binding.dtypes.of(operation.definition()->signature().outputs[k]);
+      output = launch.dense_layout(binding.outputs[k], dtype, rank, order);
+    }
+    output.data = call.host.allocate_output(static_cast<int>(k), output, false);
+    tensors.push_back(output);
+    infos.push_back(info_of(output));
+  }
+
+  const LayoutPlan plan = plan_layout(binding.batch, order, infos.data(), operands, input_count);
+  KernelSpec spec;
+  spec.variant = plan.variant(binding.dtypes.compute);
+  launch.run(std::move(spec), tensors, plan.extents);
+}
+
+void launch_handwritten(const BoundCall& call) {
+  const Definition& definition = *call.operation.definition();
+  const Signature& signature = definition.signature();
+  if (definition.description().aten) {
+    throw HostError(HostError::Kind::Kernel, "an aten=True kernel runs only in PyTorch");
+  }
+  Launch launch(call);
+  KernelSpec spec;
+  std::vector<torch_ops_tensor> tensors(signature.inputs.size());
+  for (size_t k = 0; k < signature.inputs.size(); ++k) {
+    tensors[k] = fit_input(launch, call, static_cast<int>(k));
+  }
+  if (signature.has_shapes()) {
+    for (size_t k = 0; k < signature.outputs.size(); ++k) {
+      const TensorSpec& output = signature.outputs[k];
+      torch_ops_tensor dense =
+          launch.dense_layout(call.binding.outputs[k], call.binding.dtypes.of(output));
+      dense.data =
+          call.host.allocate_output(static_cast<int>(k), dense, definition.description().zeroed);
+      const bool folds = output.batched && definition.description().fold_batch;
+      tensors.push_back(folds ? fold_batch(launch, dense, output.rank()).value() : dense);
+    }
+    for (const torch_ops_tensor& tensor : tensors) spec.variant.tensors.push_back({tensor.dtype});
+  }
+  launch.run(std::move(spec), tensors, call.binding.batch);
+}
+
+}  // namespace torch_ops::hosts
