@@ -38,7 +38,7 @@ def runtime_folder() -> Path:
     except BuildError as error:
         raise BuildError(
             f"{mismatch}, and rebuilding it failed. Install the PyTorch that it was built for, or "
-            f"reinstall torch-ops with `pip install --no-build-isolation`.\n{error}"
+            f"install torch-ops from source again.\n{error}"
         ) from None
 
 
