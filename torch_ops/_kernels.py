@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from ._build import BuildError, BuildRequest, Level, load_library, render
 from ._loader import _C
+from ._prebuilt import explaining_absence
 
 
 class Implementation(Protocol):
@@ -88,7 +89,8 @@ def entries(specs: Sequence[Any], functions: Sequence[str]) -> str:
 
 
 def build_kernel(spec: Any) -> None:
-    load_library(build_request([spec]), _C.load_kernels)
+    with explaining_absence(spec):
+        load_library(build_request([spec]), _C.load_kernels)
 
 
 def source(spec: Any) -> str:

@@ -1,8 +1,11 @@
 """Finds the kernels that a wheel installed beside the module that defines a library."""
 
+import contextlib
 import ctypes
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ._build import BuildError, native
 from ._build.cache import is_set
@@ -10,7 +13,7 @@ from ._loader import RUNTIME_FOLDER
 
 MANIFEST_SUFFIX = ".manifest"
 
-_announced: set[Path] = set()
+_announced: dict[Path, str] = {}  # each manifest, and the name of its library
 
 
 def kernel_folder(library: str, origin: str | os.PathLike[str]) -> Path:
@@ -24,7 +27,23 @@ def announce(library: str, origin: str | os.PathLike[str]) -> None:
         return
     load_wheel = ctypes.CDLL(str(RUNTIME_FOLDER / native.LIBRARY)).torch_ops_load_wheel
     load_wheel.restype = ctypes.c_char_p
-    for manifest in sorted({*folder.glob(f"*{MANIFEST_SUFFIX}")} - _announced):
+    for manifest in sorted({*folder.glob(f"*{MANIFEST_SUFFIX}")} - _announced.keys()):
         if failure := load_wheel(os.fsencode(manifest), 0):
             raise BuildError(os.fsdecode(failure))
-        _announced.add(manifest)
+        _announced[manifest] = library
+
+
+@contextlib.contextmanager
+def explaining_absence(spec: Any) -> Iterator[None]:
+    """Says why a library that came in a wheel needed a build, if that build fails."""
+    try:
+        yield
+    except BuildError as error:
+        if spec.name.partition("::")[0] not in _announced.values():
+            raise
+        dtypes = ", ".join(dict.fromkeys(spec.dtypes))
+        raise BuildError(
+            f"{error}\nIts wheel has no {spec.device} kernel for {spec.name} ({dtypes}) as it is "
+            "defined now. Build the wheel again, with the dtypes=, order=, jvp= or "
+            "TORCH_CUDA_ARCH_LIST that this call needs."
+        ) from None

@@ -146,6 +146,11 @@ def build(
         stale.unlink()
 
     parts = list(_parts(library, coverage))
+    if not parts:
+        raise BuildError(
+            f"the library {library.name} has no kernel to prebuild. Give dtypes= that its "
+            "operators allow, and for CUDA kernels set TORCH_CUDA_ARCH_LIST."
+        )
     print(f"building {sum(len(part.keys) for part in parts)} kernels for {name}", flush=True)
     pool = ThreadPoolExecutor(job_count())
     try:

@@ -64,6 +64,8 @@ class Extension(setuptools.Extension):
             raise TypeError(f"dtypes must be a list such as [torch.float32], but is {dtypes!r}")
         if isinstance(order, bool) or not isinstance(order, int) or order < 0:
             raise ValueError(f"order must be an integer from 0 up, but is {order!r}")
+        if jvp and order == 0:
+            raise ValueError("jvp=True prebuilds derivatives up to order, so order must not be 0")
         super().__init__(name, sources=[], language="c++")
         self._library = library
         self._package = re.split(r"[.:]", library)[0]

@@ -155,16 +155,14 @@ def printed():
 def pip():
     """Runs pip on the paths given alone, with this environment's PyTorch and this checkout."""
 
-    def run(action, *arguments, status=0, **environment):
+    def run(action, *arguments):
         offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
         result = subprocess.run(
             [sys.executable, "-m", "pip", action, *offline, *map(str, arguments)],
-            env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
-        assert result.returncode == status, result.stdout
-        return result.stdout
+        assert result.returncode == 0, result.stdout
 
     return run

@@ -134,7 +134,11 @@ def _recipe(request: BuildRequest) -> Recipe:
 
 def build_library(request: BuildRequest) -> Path:
     """The library's path in the cache. Raises `BuildError`, and remembers no failure."""
-    return obtain(_recipe(request)) / request.output
+    try:
+        recipe = _recipe(request)
+    except BuildError as error:
+        raise BuildError(f"could not build {request.subject or request.name}: {error}") from None
+    return obtain(recipe) / request.output
 
 
 @contextlib.contextmanager

@@ -1,0 +1,45 @@
+"""`python -m torch_ops`."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from torch_ops.__main__ import main
+
+
+def test_the_cache_is_listed_and_cleared(answer, capsys):
+    answer(1, subject="demo::first")
+    answer(2, subject="demo::second")
+    assert main(["cache", "list"]) == 0
+    assert re.search(
+        r"demo::second\n.*demo::first\n2 entries, .* of 2.0 GB", capsys.readouterr().out
+    )
+    assert main(["cache", "clear"]) == main(["cache", "list"]) == 0
+    assert re.match(r"Removed 2 entries.*\n0 entries", capsys.readouterr().out)
+
+
+def test_the_doctor_passes_a_working_toolchain(capsys):
+    assert main(["doctor"]) == 0
+    assert re.search(r"ok +trial build", capsys.readouterr().out)
+
+
+def test_the_doctor_gives_a_fix_for_each_lack(capsys, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-c++")
+    monkeypatch.setenv("TORCH_OPS_CACHE_DIR", os.devnull)
+    assert main(["doctor"]) == 1
+    output = capsys.readouterr().out
+    assert re.search(r"FAILED compiler .*no-such-c\+\+.* Install GCC", output)
+    assert re.search(r"FAILED cache .* Set TORCH_OPS_CACHE_DIR", output)
+
+
+def test_the_runtime_is_named(capsys):
+    assert main(["runtime"]) == 0
+    assert Path(capsys.readouterr().out.strip()).is_file()
+
+
+def test_an_unknown_argument_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["cache", "clear", "--everything"])
+    assert "unrecognized arguments: --everything" in capsys.readouterr().err
