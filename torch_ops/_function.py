@@ -10,7 +10,9 @@ def _is_differentiable(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-def make_function(op: Callable[..., Any]) -> Any:
+def make_function(name: str, find: Callable[[str], Any]) -> Any:
+    """It finds the operator by name, since Dynamo cannot follow an object in its closure."""
+
     class Function(torch.autograd.Function):
         """`apply` is the operator itself. The other methods serve subclasses and Dynamo."""
 
@@ -18,11 +20,13 @@ def make_function(op: Callable[..., Any]) -> Any:
 
         @classmethod
         def apply(cls, /, *args: Any, **kwargs: Any) -> Any:
-            return op(*args, **kwargs) if cls is Function else super().apply(*args, **kwargs)
+            return (
+                find(name)(*args, **kwargs) if cls is Function else super().apply(*args, **kwargs)
+            )
 
         @staticmethod
         def forward(*args: Any) -> Any:
-            return op(*args)
+            return find(name)(*args)
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -36,7 +40,7 @@ def make_function(op: Callable[..., Any]) -> Any:
             real: list[int] = []
 
             def run(given: dict[int, Any]) -> list[Any]:
-                result = op(*[given.get(k, x) for k, x in enumerate(args)])
+                result = find(name)(*[given.get(k, x) for k, x in enumerate(args)])
                 outputs = result if isinstance(result, tuple) else (result,)
                 real.extend([k for k, y in enumerate(outputs) if _is_differentiable(y)])
                 return [outputs[k] for k in real]
@@ -45,5 +49,5 @@ def make_function(op: Callable[..., Any]) -> Any:
             (gradients,) = pull_back([seeds[k] for k in real])
             return tuple(gradients.get(k) for k in range(len(args)))
 
-    Function.__name__ = Function.__qualname__ = op.__name__
+    Function.__name__ = Function.__qualname__ = name.partition("::")[2]
     return Function

@@ -37,7 +37,7 @@ class Op:
     def __init__(self, name: str) -> None:
         self._name = name
         self.__name__ = self.__qualname__ = name.partition("::")[2]
-        self.function = make_function(self)
+        self.function = make_function(name, find_op)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
