@@ -15,8 +15,8 @@ namespace {
 // The length assumed of a loop whose bounds only the device knows.
 constexpr int kGuessedTerms = 1024;
 
-const Store* first_store(const Launch& launch, int64_t buffer) {
-  for (const PlannedStore& planned : launch.stores) {
+const Store* first_store(const Phase& phase, int64_t buffer) {
+  for (const PlannedStore& planned : phase.stores) {
     if (planned.store.buffer == buffer) return &planned.store;
   }
   return nullptr;
@@ -31,20 +31,32 @@ std::string spell_table(std::vector<const Store*> entries) {
   return text + "}";
 }
 
-bool adds_reals_atomically(const Launch& launch) {
-  return std::any_of(launch.stores.begin(), launch.stores.end(), [](const PlannedStore& planned) {
+bool adds_reals_atomically(const Phase& phase) {
+  return std::any_of(phase.stores.begin(), phase.stores.end(), [](const PlannedStore& planned) {
     return planned.write == Write::Atomic && planned.store.value.type() == Type::Real;
   });
 }
 
+// The compiler may move the accesses of a restricted pointer across a barrier.
+std::string pointer_parameter(const Launch& launch, int64_t buffer, const std::string& element) {
+  const bool is_stored = std::any_of(launch.begin(), launch.end(),
+                                     [=](const Phase& phase) { return phase.stores_to(buffer); });
+  const auto accesses = std::count_if(launch.begin(), launch.end(), [=](const Phase& phase) {
+    if (!is_stored || phase.stores_to(buffer)) return is_stored;
+    const Values loads = phase.loads();
+    return std::any_of(loads.begin(), loads.end(), [=](Value v) { return v.integer() == buffer; });
+  });
+  return (is_stored ? "" : "const ") + element + (accesses > 1 ? "* " : "* __restrict__ ");
+}
+
 class FileWriter {
  public:
-  FileWriter(const Program& program, const Variant& variant)
+  FileWriter(Program& program, const Variant& variant)
       : program_(program),
         variant_(variant),
-        launches_(plan_launches(program)),
+        launches_(plan_launches(program, variant)),
         glossary_(program),
-        host_(glossary_, "for_each_step", "bound") {}
+        host_(glossary_, FunctionWriter::Place::Host) {}
 
   std::string write() {
     file_ = "using Real = " + storage_name(variant_.compute) + ";\n";
@@ -59,6 +71,8 @@ class FileWriter {
       file_ += "[[maybe_unused]] const " + type_name(argument.type()) + " " + name + " = " +
                spell_argument(argument) + ";\n";
     }
+    file_ += "[[maybe_unused]] const int64_t largest_size = largest(call->sizes, " +
+             std::to_string(program_.sizes.size()) + ");\n";
     return indented(file_ + host_.text() + "}\n", 0);
   }
 
@@ -83,9 +97,9 @@ class FileWriter {
 
   void find_last_uses() {
     for (size_t position = 0; position < launches_.size(); ++position) {
-      for (const PlannedStore& planned : launches_[position].stores) {
-        last_use_[planned.store.buffer] = position;
-        for (const Value load : loads_of(planned.store)) last_use_[load.integer()] = position;
+      for (const Phase& phase : launches_[position]) {
+        for (const PlannedStore& planned : phase.stores) last_use_[planned.store.buffer] = position;
+        for (const Value load : phase.loads()) last_use_[load.integer()] = position;
       }
     }
   }
@@ -138,67 +152,98 @@ class FileWriter {
   }
 
   void prepare_buffers(size_t position) {
-    const Launch& launch = launches_[position];
     host_.line("");
-    for (const PlannedStore& planned : launch.stores) {
-      if (!planned.store.is_check()) place(planned.store.buffer, position);
+    for (const Phase& phase : launches_[position]) {
+      for (const PlannedStore& planned : phase.stores) {
+        if (!planned.store.is_check()) place(planned.store.buffer, position);
+      }
+      for (const int64_t buffer : phase.filled) fill(buffer, first_store(phase, buffer)->combine);
     }
-    for (const int64_t buffer : launch.filled) fill(buffer, first_store(launch, buffer)->combine);
+  }
+
+  // What a kernel takes, and what the host passes.
+  struct Interface {
+    std::vector<std::string> parameters;
+    std::vector<std::string> arguments;
+    std::vector<std::string> counts;  // of its boxes' points and its buffers' elements
+
+    void add(const std::string& type, const std::string& name) {
+      parameters.push_back(type + name);
+      arguments.push_back(name);
+    }
+  };
+
+  void add_box(const std::string& name, const Values& variables, const std::string& host_name,
+               Interface& interface) {
+    host_.line("const auto " + host_name + " = " + box(variables) + ";");
+    interface.parameters.push_back("const " + box_type(variables) + " " + name);
+    interface.arguments.push_back(host_name);
+    interface.counts.push_back(host_name + ".count()");
+  }
+
+  void add_uses(const Launch& launch, const FunctionWriter& device, Interface& interface) {
+    for (const int64_t buffer : device.buffers_used()) {
+      if (tables_.count(buffer) != 0) continue;
+      interface.add(pointer_parameter(launch, buffer, element_type(buffer)),
+                    glossary_.buffers[buffer]);
+      const std::string count = element_count(buffer);
+      if (std::count(interface.counts.begin(), interface.counts.end(), count) == 0) {
+        interface.counts.push_back(count);
+      }
+    }
+    for (const Value argument : device.arguments_used()) {
+      interface.add("const " + type_name(argument.type()) + " ", glossary_.arguments.at(argument));
+    }
   }
 
   void write_launch(size_t position) {
     const Launch& launch = launches_[position];
-    const std::string kernel = "kernel" + std::to_string(position);
-    std::vector<std::string> parameters = {"const " + box_type(launch.points) + " points"};
-    std::vector<std::string> arguments = {box(launch.points)};
-    if (has_term_box(launch)) {
-      parameters.push_back("const " + box_type(launch.spread) + " terms");
-      arguments.push_back(box(launch.spread));
+    const std::string number = std::to_string(position);
+    Interface interface;
+    if (uses_teams(launch)) interface.parameters.emplace_back("const Tiling tiling");
+    add_box("points", launch[0].points, "points" + number, interface);
+    std::vector<std::string> phases;
+    for (const Phase& phase : launch) {
+      const std::string terms = "terms" + std::to_string(phases.size());
+      const bool has_box = uses_teams(launch) && phase.has_term_box();
+      if (has_box) add_box(terms, phase.spread, terms + "_" + number, interface);
+      phases.push_back("{" + (has_box ? interface.counts.back() : std::to_string(kGuessedTerms)) +
+                       ", " + std::to_string(phase.reduces ? phase.stores.size() : 0) + "}");
     }
-    if (adds_reals_atomically(launch)) host_.line("launch.allow_any_order(" + arguments[0] + ");");
-    const std::string start = start_of_call(launch, kernel);
-    if (!launch.spread.empty()) parameters.insert(parameters.begin(), "const Tiling tiling");
+    if (std::any_of(launch.begin(), launch.end(), adds_reals_atomically)) {
+      host_.line("launch.allow_any_order(points" + number + ");");
+    }
 
-    FunctionWriter device(glossary_, "for_each_step", "v");
+    FunctionWriter device(glossary_, FunctionWriter::Place::Device);
     write_kernel(program_, launch, device);
-    for (const int64_t buffer : device.buffers_used()) {
-      if (tables_.count(buffer) != 0) continue;
-      arguments.push_back(glossary_.buffers[buffer]);
-      parameters.push_back((first_store(launch, buffer) != nullptr ? "" : "const ") +
-                           element_type(buffer) + "* __restrict__ " + arguments.back());
-    }
-    for (const Value argument : device.arguments_used()) {
-      arguments.push_back(glossary_.arguments.at(argument));
-      parameters.push_back("const " + type_name(argument.type()) + " " + arguments.back());
-    }
-    file_ += "\n__global__ void __launch_bounds__(kBlock) " + kernel + "(" + join(parameters) +
-             ") {\n" + device.text() + "}\n";
+    add_uses(launch, device, interface);
+    const std::string kernel = "kernel" + number;
+    file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock) " + kernel + "(" +
+             join(interface.parameters) + ") {\n" + device.text() + "}\n";
+    host_.line("const auto chosen" + number + " = is_narrow(" + std::to_string(device.scale()) +
+               ", largest_size, {" + join(interface.counts) + "}) ? &" + kernel + "<int32_t> : &" +
+               kernel + "<int64_t>;");
 
-    const std::string call = start + join(arguments) + ");";
-    launch.checks_on_host ? check_on_host(launch, call) : host_.line(call);
-  }
-
-  std::string start_of_call(const Launch& launch, const std::string& kernel) {
-    if (launch.spread.empty()) {
-      return "launch.over_points<" + std::to_string(launch.unroll) + ">(" + kernel + ", ";
+    std::string call = "launch.over_points(chosen" + number;
+    if (uses_teams(launch)) {
+      call = "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}, " +
+             (launch[0].terms_fastest ? "Fastest::Terms" : "Fastest::Points");
     }
-    const std::string terms =
-        has_term_box(launch) ? box(launch.spread) + ".count()" : std::to_string(kGuessedTerms);
-    return "launch.over_tiles(" +
-           join({kernel, terms, launch.terms_fastest ? "Fastest::Terms" : "Fastest::Points",
-                 std::to_string(launch.reduces ? launch.stores.size() : 0), ""});
+    call += ", " + join(interface.arguments) + ");";
+    launch[0].checks_on_host ? check_on_host(launch[0], "points" + number, call) : host_.line(call);
   }
 
   // What the host has no time to check is left to `device_call`.
-  void check_on_host(const Launch& launch, const std::string& device_call) {
+  void check_on_host(const Phase& phase, const std::string& points,
+                     const std::string& device_call) {
     std::vector<std::string> inputs;
-    for (const Value node : topological(roots_of(launch))) {
+    for (const Value node : topological(phase.roots())) {
       if (glossary_.arguments.count(node) != 0) inputs.push_back(glossary_.arguments.at(node));
     }
-    FunctionWriter check(glossary_, "check.for_each_step", "v");
+    FunctionWriter check(glossary_, FunctionWriter::Place::HostCheck);
     check.line("static thread_local HostCheck<" + std::to_string(inputs.size()) + "> check;");
-    check.line("const auto points = " + box(launch.points) + ";");
-    write_host_check(program_, launch, check);
+    check.line("const auto& points = " + points + ";");
+    write_host_check(program_, phase, check);
     inputs.insert(inputs.begin(), {"launch", "points.count()", "at_point"});
     check.line("if (!check.run(" + join(inputs) + ")) " + device_call);
     host_.line("{\n" + check.text() + "}");
@@ -220,7 +265,6 @@ class FileWriter {
 
 std::string emit(const Program& program, const Variant& variant) {
   Program lowered = lower(program, variant);
-  square_triangles(lowered);
   return FileWriter(lowered, variant).write();
 }
 

@@ -1,22 +1,20 @@
 #include "compiler/cuda/function_writer.h"
 
 #include <algorithm>
+#include <array>
 
-#include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
 
 namespace torch_ops::cuda {
 namespace {
 
-// Integers must wrap, and device code has no -fwrapv.
-bool may_overflow(Value sum) {
-  const auto is_large = [](int64_t number) { return number < -1024 || number > 1024; };
-  const auto is_unbounded = [](Value term) {
-    return term.kind() != Kind::Size && !(term.kind() == Kind::Variable && is_axis(term));
-  };
-  return is_large(sum.integer()) ||
-         std::any_of(sum.coefficients().begin(), sum.coefficients().end(), is_large) ||
-         std::any_of(sum.operands().begin(), sum.operands().end(), is_unbounded);
+// Whether detail/cuda/indices.h has it, or C++ does, for 32-bit integers.
+bool has_narrow_form(Prim prim) {
+  constexpr std::array kPrims = {Prim::FloorDiv, Prim::FloorMod,  Prim::Minimum, Prim::Maximum,
+                                 Prim::Less,     Prim::LessEqual, Prim::Equal,   Prim::NotEqual,
+                                 Prim::Select,   Prim::ToReal,    Prim::InRange, Prim::Wrap,
+                                 Prim::Reflect,  Prim::Replicate};
+  return std::find(kPrims.begin(), kPrims.end(), prim) != kPrims.end();
 }
 
 }  // namespace
@@ -43,12 +41,25 @@ Glossary::Glossary(const Program& program) : program(program) {
   for (const Buffer& buffer : program.buffers) buffers.push_back(names.after(buffer.name));
 }
 
-FunctionWriter::FunctionWriter(const Glossary& glossary, std::string loop_function,
-                               std::string prefix)
+FunctionWriter::FunctionWriter(const Glossary& glossary, Place place)
     : glossary_(glossary),
-      loop_function_(std::move(loop_function)),
-      prefix_(std::move(prefix)),
+      place_(place),
+      index_type_(place == Place::Device ? "Index" : "int64_t"),
       scopes_(1) {}
+
+std::string FunctionWriter::type_of(Value value) {
+  return magnitudes_.is_narrow(value) ? index_type_ : type_name(value.type());
+}
+
+std::string FunctionWriter::as(const std::string& type, Value value) {
+  return type_of(value) == type ? (*this)(value) : type + "(" + (*this)(value) + ")";
+}
+
+bool FunctionWriter::can_name(Value value) const {
+  const Values& variables = value.free_variables();
+  return std::all_of(variables.begin(), variables.end(),
+                     [this](Value variable) { return name_of(variable) != nullptr; });
+}
 
 const std::string* FunctionWriter::name_of(Value value) const {
   for (const Scope& scope : scopes_) {
@@ -63,8 +74,7 @@ const std::string* FunctionWriter::name_of(Value value) const {
 std::string FunctionWriter::operator()(Value value) {
   const auto is_known = [this](Value node) { return name_of(node) != nullptr; };
   for (const Value node : topological({value}, std::not_fn(is_known))) {
-    const Values& variables = node.free_variables();
-    if (!is_known(node) && std::all_of(variables.begin(), variables.end(), is_known)) define(node);
+    if (!is_known(node) && can_name(node)) define(node);
   }
   if (!is_known(value)) throw std::logic_error("a variable is used outside its loop");
   return *name_of(value);
@@ -91,9 +101,11 @@ size_t FunctionWriter::home_of(Value value) const {
 
 void FunctionWriter::define(Value node) {
   if (node.is_constant()) {
-    scopes_.front().names[node] = literal(node);
+    scopes_.front().names[node] =
+        type_of(node) == "Index" ? "Index(" + std::to_string(node.integer()) + ")" : literal(node);
   } else if (node.kind() == Kind::Size || node.kind() == Kind::Attribute) {
-    scopes_.front().names[node] = glossary_.arguments.at(node);
+    const std::string& name = glossary_.arguments.at(node);
+    scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
     arguments_used_.insert(node);
   } else {
     // The scopes inside its home are set aside, since a reduction opens scopes of its own.
@@ -102,8 +114,9 @@ void FunctionWriter::define(Value node) {
                              std::make_move_iterator(scopes_.end()));
     scopes_.erase(inside, scopes_.end());
     const std::string value = expression(node);
-    const std::string name = scopes_.back().names[node] = names_.numbered(prefix_);
-    line("const " + type_name(node.type()) + " " + name + " = " + value + ";");
+    const std::string name = scopes_.back().names[node] =
+        names_.numbered(place_ == Place::Host ? "bound" : "v");
+    line("const " + type_of(node) + " " + name + " = " + value + ";");
     std::move(aside.begin(), aside.end(), std::back_inserter(scopes_));
   }
 }
@@ -121,11 +134,22 @@ std::string FunctionWriter::expression(Value node) {
     const std::string read = "load<" + type + ">(" + address(node.integer(), node.operands()) + ")";
     return exists.is_constant(1) ? read : (*this)(exists) + " ? " + read + " : " + type + "()";
   }
-  std::vector<std::string> operands = (*this)(node.operands());
-  if (node.kind() == Kind::Affine) {
-    if (!may_overflow(node)) return spell_sum(node, operands);
-    for (std::string& operand : operands) operand.insert(0, "uint64_t(").append(")");
-    return "int64_t(" + spell_sum(node, operands) + ")";
+  if (node.kind() != Kind::Affine) return application(node);
+  if (magnitudes_.is_narrow(node)) return spell_sum(node, (*this)(node.operands()));
+  // Integers must wrap, and device code has no -fwrapv.
+  std::vector<std::string> terms;
+  for (const Value term : node.operands()) terms.push_back(as("uint64_t", term));
+  return "int64_t(" + spell_sum(node, terms) + ")";
+}
+
+std::string FunctionWriter::application(Value node) {
+  const bool is_narrow =
+      has_narrow_form(node.prim()) &&
+      std::all_of(node.operands().begin(), node.operands().end(),
+                  [this](Value v) { return v.type() != Type::Int || magnitudes_.is_narrow(v); });
+  std::vector<std::string> operands;
+  for (const Value operand : node.operands()) {
+    operands.push_back(is_narrow ? (*this)(operand) : as(type_name(operand.type()), operand));
   }
   if (node.is(Prim::Mul) && node.type() == Type::Int) return "times(" + join(operands) + ")";
   return spell(node.prim(), node.type(), operands);
@@ -138,17 +162,19 @@ Value FunctionWriter::is_inside(int64_t buffer, const Values& indices) const {
 std::string FunctionWriter::address(int64_t buffer, const Values& indices) {
   buffers_used_.insert(buffer);
   if (indices.empty()) return glossary_.buffers[buffer];
-  std::string offset = (*this)(indices[0]);
+  const Values& shape = glossary_.program.buffers[buffer].shape;
+  std::string offset = as(index_type_, indices[0]);
   for (size_t axis = 1; axis < indices.size(); ++axis) {
-    offset.insert(0, "(").append(" * " + (*this)(glossary_.program.buffers[buffer].shape[axis]));
-    offset.append(" + " + (*this)(indices[axis]) + ")");
+    offset.insert(0, "(").append(" * " + as(index_type_, shape[axis]));
+    offset.append(" + " + as(index_type_, indices[axis]) + ")");
   }
   return glossary_.buffers[buffer] + " + " + offset;
 }
 
 std::string FunctionWriter::steps(Value variable) {
   if (variable[0].is_constant(0) && variable[1].kind() == Kind::Size) return (*this)(variable[1]);
-  return "steps(" + join((*this)(variable.operands())) + ")";
+  const std::string type = type_of(variable);
+  return "steps(" + join({as(type, variable[0]), as(type, variable[1])}) + ")";
 }
 
 void FunctionWriter::block(const std::string& header, const Action& body,
@@ -175,7 +201,7 @@ void FunctionWriter::only_if(Value condition, const Action& body) {
 void FunctionWriter::bind(Value variable, const std::string& step) {
   const std::string start = variable[0].is_constant(0) ? "" : (*this)(variable[0]) + " + ";
   const std::string name = scopes_.back().names[variable] = names_.numbered("i");
-  line("[[maybe_unused]] const int64_t " + name + " = " + start + step + ";");
+  line("[[maybe_unused]] const " + type_of(variable) + " " + name + " = " + start + step + ";");
 }
 
 Totals FunctionWriter::declare(Totals totals) {
@@ -195,13 +221,13 @@ void FunctionWriter::loop(const Values& variables, const Totals& totals, const A
   const bool is_inner = !totals.empty() && totals[0].depth != scopes_.size();
   const Totals own = is_inner ? declare(totals) : totals;
   const std::string step = names_.numbered("step");
-  block(
-      loop_function_ + "(" + steps(variables[0]) + ", [&](int64_t " + step + ") {",
-      [&] {
-        bind(variables[0], step);
-        loop({variables.begin() + 1, variables.end()}, own, body);
-      },
-      with_totals("}", own) + ");");
+  block((place_ == Place::HostCheck ? "check.for_each_step(" : "for_each_step(") +
+            steps(variables[0]) + ", [&](" + type_of(variables[0]) + " " + step + ") {",
+        [&] {
+          bind(variables[0], step);
+          loop({variables.begin() + 1, variables.end()}, own, body);
+        },
+        with_totals("}", own) + ");");
   for (size_t k = 0; is_inner && k < totals.size(); ++k) {
     line(totals[k].name + ".add(" + own[k].name + ".value());");
   }

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "compiler/cuda/magnitudes.h"
 #include "compiler/emit/spelling.h"
 
 namespace torch_ops::cuda {
@@ -31,16 +32,22 @@ class FunctionWriter {
   using Action = std::function<void()>;
   using Accumulation = std::function<void(const Totals&)>;
 
-  // Its serial loops call `loop_function`, and the names of its values start with `prefix`.
-  FunctionWriter(const Glossary& glossary, std::string loop_function, std::string prefix);
+  // Device code is a template over `Index`, the type of its narrow integers and offsets. A check on
+  // the host runs its loops through `check`, a HostCheck.
+  enum class Place : uint8_t { Device, Host, HostCheck };
+
+  FunctionWriter(const Glossary& glossary, Place place);
 
   // The value's name, after declaring it if need be.
   std::string operator()(Value value);
   std::vector<std::string> operator()(const Values& values);
+  // Whether its variables are all bound here.
+  bool can_name(Value value) const;
+  std::string type_of(Value value);
   // The address of an element, which may be computed only where it is in range.
   std::string address(int64_t buffer, const Values& indices);
   Value is_inside(int64_t buffer, const Values& indices) const;
-  // How many values a variable takes.
+  // How many values a variable takes, in its own type.
   std::string steps(Value variable);
 
   void line(const std::string& code) { scopes_.back().text += code + "\n"; }
@@ -58,6 +65,7 @@ class FunctionWriter {
   const std::string& text() const { return scopes_.front().text; }
   const std::set<Value>& arguments_used() const { return arguments_used_; }
   const std::set<int64_t>& buffers_used() const { return buffers_used_; }
+  int64_t scale() const { return magnitudes_.scale(); }
 
  private:
   struct Scope {
@@ -70,10 +78,13 @@ class FunctionWriter {
   size_t home_of(Value value) const;
   void define(Value node);
   std::string expression(Value node);
+  std::string application(Value node);
+  std::string as(const std::string& type, Value value);
 
   const Glossary& glossary_;
-  std::string loop_function_;
-  std::string prefix_;
+  const Place place_;
+  const std::string index_type_;
+  Magnitudes magnitudes_;
   Names names_;
   std::vector<Scope> scopes_;
   std::set<Value> arguments_used_;

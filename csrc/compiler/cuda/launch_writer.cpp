@@ -8,109 +8,104 @@
 namespace torch_ops::cuda {
 namespace {
 
-class LaunchWriter {
+// More than these would not stay in registers.
+constexpr size_t kMostEarlyLoads = 32;
+
+void bind_all(const Values& variables, const std::string& name, const std::string& point,
+              FunctionWriter& code) {
+  if (!variables.empty()) code.line("const auto " + name + " = " + point + ";");
+  for (size_t axis = 0; axis < variables.size(); ++axis) {
+    code.bind(variables[axis], name + ".along[" + std::to_string(axis) + "]");
+  }
+}
+
+class PhaseWriter {
  public:
-  LaunchWriter(const Program& program, const Launch& launch, FunctionWriter& code)
-      : program_(program), launch_(launch), code_(code) {}
+  PhaseWriter(const Program& program, const Phase& phase, FunctionWriter& code)
+      : program_(program), phase_(phase), code_(code), always_(program.graph->boolean(true)) {}
 
-  void write_points() {
-    const std::string unroll = std::to_string(launch_.unroll);
+  void write_for_thread() {
+    const Totals totals = declare_totals();
+    run_serial(totals);
+    store_totals(totals);
+  }
+
+  void write_for_team(const std::string& terms) {
+    const Totals totals = declare_totals();
+    const bool is_box = phase_.has_term_box();
+    const std::string count =
+        is_box ? "Index(" + terms + ".count())" : code_.steps(phase_.spread[0]);
+    const std::string type = is_box ? "Index" : code_.type_of(phase_.spread[0]);
     code_.block(
-        "for_each_point<" + unroll + ">(points.count(), [&](int64_t n) {",
+        "tile.for_each_term(" + count + ", [&]([[maybe_unused]] " + type + " n) {",
         [&] {
-          bind(launch_.points, "point", "points[n]");
-          const Totals totals = declare_totals();
+          is_box ? bind_all(phase_.spread, "term", terms + "[n]", code_)
+                 : code_.bind(phase_.spread[0], "n");
           run_serial(totals);
-          store_totals(totals);
         },
-        "});");
+        with_totals("}", totals) + ");");
+    if (totals.empty()) return;
+    code_.only_if("tile.merge(" + with_totals("", totals) + ")", [&] { store_totals(totals); });
   }
 
-  void write_tiles() {
-    code_.block("for (Tile tile(tiling); tile.exists(); tile.advance()) {", [&] {
-      bind(launch_.points, "point", "points[tile.point()]");
-      const Totals totals = declare_totals();
-      const bool is_box = has_term_box(launch_);
-      const std::string count = is_box ? "terms.count()" : code_.steps(launch_.spread[0]);
-      code_.block(
-          "tile.for_each_term(" + count + ", [&](int64_t n) {",
-          [&] {
-            is_box ? bind(launch_.spread, "term", "terms[n]") : code_.bind(launch_.spread[0], "n");
-            run_serial(totals);
-          },
-          with_totals("}", totals) + ");");
-      if (totals.empty()) return;
-      code_.only_if("tile.merge(" + with_totals("", totals) + ")", [&] { store_totals(totals); });
-    });
-  }
-
-  void write_host_check() {
+  void write_for_host() {
     raise_ = "raise_fault(launch, ";
-    Values loops = launch_.spread;
-    loops.insert(loops.end(), launch_.serial.begin(), launch_.serial.end());
-    code_.block(
-        "const auto at_point = [&](int64_t n) {",
-        [&] {
-          bind(launch_.points, "point", "points[n]");
-          code_.loop(loops, {}, [&](const Totals&) { run_body({}); });
-        },
-        "};");
+    Values loops = phase_.spread;
+    loops.insert(loops.end(), phase_.serial.begin(), phase_.serial.end());
+    code_.loop(loops, {}, [&](const Totals&) { run_body({}); });
   }
 
  private:
-  void bind(const Values& variables, const std::string& name, const std::string& point) {
-    code_.line("[[maybe_unused]] const auto " + name + " = " + point + ";");
-    for (size_t axis = 0; axis < variables.size(); ++axis) {
-      code_.bind(variables[axis], name + ".along[" + std::to_string(axis) + "]");
-    }
-  }
-
   Totals declare_totals() {
     Totals totals;
-    for (const auto& [store, write] : launch_.stores) {
-      if (launch_.reduces) totals.push_back({store.combine, store.value.type(), {}});
+    for (const PlannedStore& planned : phase_.stores) {
+      if (phase_.reduces) totals.push_back({planned.store.combine, planned.store.value.type(), {}});
     }
     return code_.declare(totals);
   }
 
   void run_serial(const Totals& totals) {
-    code_.loop(launch_.serial, totals, [&](const Totals& own) { run_body(own); });
+    code_.loop(phase_.serial, totals, [&](const Totals& own) { run_body(own); });
   }
 
-  // An assignment must write even where it has no term.
-  Value guard_of(const PlannedStore& planned) const {
-    const bool always = planned.write == Write::Assign && !launch_.reduces;
-    return always ? program_.graph->boolean(true) : planned.store.guard;
-  }
-
-  // One test skips the points where no store has anything to do, which for edge terms is nearly
-  // all.
+  // One test skips the points where no store has anything to do: for edge terms, nearly all.
   void run_body(const Totals& totals) {
     Value any = program_.graph->boolean(false);
-    for (const PlannedStore& planned : launch_.stores) any = any | guard_of(planned);
+    for (const PlannedStore& planned : phase_.stores) any = any | planned.store.guard;
     code_.only_if(any, [&] {
-      for (size_t k = 0; k < launch_.stores.size(); ++k) {
-        const PlannedStore& planned = launch_.stores[k];
-        const Store& store = planned.store;
-        const Value guard = guard_of(planned);
-        const Value own_guard = guard == any ? program_.graph->boolean(true) : guard;
+      load_early();
+      for (size_t k = 0; k < phase_.stores.size(); ++k) {
+        const Store& store = phase_.stores[k].store;
+        const Value guard = store.guard == any ? always_ : store.guard;
         if (store.is_check()) {
-          raise(store, own_guard);
-          continue;
-        }
-        const std::string value = code_(guard == store.guard ? store.value : guarded_value(store));
-        if (launch_.reduces) {
-          guarded_line(own_guard, totals[k].name + ".add(" + value + ");");
+          raise(store, guard);
+        } else if (phase_.reduces) {
+          guarded_line(guard, totals[k].name + ".add(" + code_(store.value) + ");");
         } else {
-          write(planned, value, own_guard);
+          write(phase_.stores[k], code_(store.value), guard);
         }
       }
     });
   }
 
+  // Divisions and far boundaries branch, and ptxas moves no load up past a branch. So that a thread
+  // waits for all its loads at once, they come after their indices and before the rest.
+  void load_early() {
+    const Values loads = those(phase_.loads(), [this](Value load) { return code_.can_name(load); });
+    if (loads.size() > kMostEarlyLoads) return;
+    for (const bool is_gather : {false, true}) {
+      const Values wave = those(loads, [=](Value load) {
+        return is_gather == std::any_of(load.operands().begin(), load.operands().end(),
+                                        [](Value index) { return index.node().has_load; });
+      });
+      for (const Value load : wave) code_(load.operands());
+      code_(wave);
+    }
+  }
+
   void store_totals(const Totals& totals) {
     for (size_t k = 0; k < totals.size(); ++k) {
-      write(launch_.stores[k], totals[k].name + ".value()", program_.graph->boolean(true));
+      write(phase_.stores[k], totals[k].name + ".value()", always_);
     }
   }
 
@@ -128,7 +123,7 @@ class LaunchWriter {
       function =
           planned.write == Write::Atomic ? combiner + "::atomic" : "update<" + combiner + ">";
     }
-    guarded_line(guard & code_.is_inside(store.buffer, store.indices),
+    guarded_line(guard & planned.exists & code_.is_inside(store.buffer, store.indices),
                  function + "(" + code_.address(store.buffer, store.indices) + ", " + value + ");");
   }
 
@@ -137,24 +132,48 @@ class LaunchWriter {
   }
 
   const Program& program_;
-  const Launch& launch_;
+  const Phase& phase_;
   FunctionWriter& code_;
+  const Value always_;
   std::string raise_ = "assert_fault(kOperator, ";
 };
 
 }  // namespace
 
-bool has_term_box(const Launch& launch) {
-  return !launch.spread.empty() && has_uniform_bounds(launch.spread[0]);
-}
+bool uses_teams(const Launch& launch) { return !launch[0].spread.empty(); }
 
 void write_kernel(const Program& program, const Launch& launch, FunctionWriter& code) {
-  LaunchWriter writer(program, launch, code);
-  launch.spread.empty() ? writer.write_points() : writer.write_tiles();
+  const Values& points = launch[0].points;
+  if (!uses_teams(launch)) {
+    code.block(
+        "for_each_point(Index(points.count()), [&]([[maybe_unused]] Index n) {",
+        [&] {
+          bind_all(points, "point", "points[n]", code);
+          PhaseWriter(program, launch[0], code).write_for_thread();
+        },
+        "});");
+    return;
+  }
+  code.block("for (Tile<Index> tile(tiling); tile.exists(); tile.advance()) {", [&] {
+    bind_all(points, "point", "points[tile.point()]", code);
+    for (size_t k = 0; k < launch.size(); ++k) {
+      const std::string number = std::to_string(k);
+      const auto write = [&] {
+        PhaseWriter(program, launch[k], code).write_for_team("terms" + number);
+      };
+      launch.size() == 1 ? write() : code.only_if("tile.enters_phase(" + number + ")", write);
+    }
+  });
 }
 
-void write_host_check(const Program& program, const Launch& launch, FunctionWriter& code) {
-  LaunchWriter(program, launch, code).write_host_check();
+void write_host_check(const Program& program, const Phase& phase, FunctionWriter& code) {
+  code.block(
+      "const auto at_point = [&]([[maybe_unused]] int64_t n) {",
+      [&] {
+        bind_all(phase.points, "point", "points[n]", code);
+        PhaseWriter(program, phase, code).write_for_host();
+      },
+      "};");
 }
 
 }  // namespace torch_ops::cuda

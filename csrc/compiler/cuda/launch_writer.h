@@ -6,13 +6,14 @@
 
 namespace torch_ops::cuda {
 
-// The body of a kernel with the parameters `points`, `terms` if has_term_box, and `tiling` if the
-// launch spreads any loop.
+// Whether teams of threads take its points, rather than single threads.
+bool uses_teams(const Launch& launch);
+
+// The body of a kernel with the parameter `points`. If it uses teams it also has `tiling`, and
+// `terms0`, `terms1` and so on for the phases that have a term box.
 void write_kernel(const Program& program, const Launch& launch, FunctionWriter& code);
 
-// Defines `at_point`, which raises the launch's faults at one of `points`, given its number.
-void write_host_check(const Program& program, const Launch& launch, FunctionWriter& code);
-
-bool has_term_box(const Launch& launch);
+// Defines `at_point`, which raises the phase's faults at one of `points`, given its number.
+void write_host_check(const Program& program, const Phase& phase, FunctionWriter& code);
 
 }  // namespace torch_ops::cuda

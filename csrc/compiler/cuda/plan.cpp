@@ -11,23 +11,10 @@
 namespace torch_ops::cuda {
 namespace {
 
-// A loop of fixed length up to this is cheaper to run than to share out.
-constexpr int64_t kMostSerialTerms = 128;
-// A cheap point takes less time than its loads, so a thread keeps those of several in flight.
-constexpr int kUnroll = 4;
-constexpr int64_t kMostUnrolledCost = 128;
 // Larger steps could wrap round and meet.
 constexpr int64_t kLargestDistinctStep = 1 << 16;
 
-template <class Test>
-Values those(const Values& values, Test test) {
-  Values kept;
-  std::copy_if(values.begin(), values.end(), std::back_inserter(kept), test);
-  return kept;
-}
-
-bool has_no_reduction(Value value) { return value.node().reduce_depth == 0; }
-bool needs_no_data(Value value) { return has_no_reduction(value) && !value.node().has_load; }
+bool needs_no_data(Value value) { return value.node().reduce_depth == 0 && !value.node().has_load; }
 
 // The host's math library and the device's differ in the last bits.
 bool is_approximate(Value node) {
@@ -38,14 +25,6 @@ bool is_approximate(Value node) {
 bool is_host_check(const Store& store) {
   const Values roots = store.roots();
   return store.is_check() && std::all_of(roots.begin(), roots.end(), needs_no_data);
-}
-
-// The variables for each of whose values the store writes; it sums over the others first.
-Values writing_variables(const Store& store) {
-  const Values used = those(store.domain, [&](Value v) { return any_uses(store.indices, v); });
-  const bool can_sum = !store.is_check() && store.combine != Combine::Set &&
-                       std::all_of(used.begin(), used.end(), has_uniform_bounds);
-  return can_sum ? used : store.domain;
 }
 
 // Whether the indices determine all of `unknown`, so that no two of its points meet.
@@ -70,7 +49,7 @@ bool are_disjoint(const Plane& a, const Plane& b) {
   return false;
 }
 
-// Plain writes to one buffer share a launch only if they cannot meet.
+// Plain writes to one buffer share a phase only if they cannot meet.
 bool conflict(const PlannedStore& a, const PlannedStore& b) {
   if (a.store.is_check() || a.store.buffer != b.store.buffer) return false;
   if (a.store.combine == Combine::Set || (a.write == Write::Atomic && b.write == Write::Atomic)) {
@@ -79,103 +58,49 @@ bool conflict(const PlannedStore& a, const PlannedStore& b) {
   return !are_disjoint(plane_of(a.store.indices), plane_of(b.store.indices));
 }
 
-// For each variable, how much of the launch's memory traffic is contiguous along it.
-std::map<Value, size_t> contiguity(const Launch& launch, const Values& domain) {
-  std::map<Value, size_t> scores;
-  const auto vote = [&](const Values& indices) {
-    const Values moving = those(indices, [](Value index) { return !index.is_constant(); });
-    if (moving.empty()) return;
-    const Value last = is_folded_index(moving.back()) ? moving.back()[0] : moving.back();
-    const size_t rank = those(domain, [&](Value v) { return any_uses(indices, v); }).size();
-    for (const Value variable : domain) {
-      const int64_t step = slope(last, variable).value_or(0);
-      if (step != 0 && step >= -2 && step <= 2) scores[variable] += rank * rank;
-    }
-  };
-  for (const PlannedStore& planned : launch.stores) {
-    if (!planned.store.is_check()) vote(planned.store.indices);
-  }
-  for (const Value node : topological(roots_of(launch))) {
-    if (node.kind() == Kind::Load) vote(node.operands());
-  }
-  return scores;
-}
-
-// Moves the variable with the best score to the end, and returns that score.
-size_t put_fastest_last(Values& variables, std::map<Value, size_t>& scores) {
-  if (variables.empty()) return 0;
-  const auto best = std::max_element(variables.rbegin(), variables.rend(),
-                                     [&](Value a, Value b) { return scores[a] < scores[b]; });
-  std::rotate(best.base() - 1, best.base(), variables.end());
-  return scores[variables.back()];
-}
-
-void assign_loops(Launch& launch) {
-  const Values& domain = launch.stores[0].store.domain;
-  const Values writing = writing_variables(launch.stores[0].store);
-  launch.reduces = writing.size() < domain.size();
-  launch.points = those(writing, has_uniform_bounds);
-  launch.spread =
-      those(domain, [&](Value v) { return has_uniform_bounds(v) && !contains(writing, v); });
-  launch.serial = those(domain, [](Value v) { return !has_uniform_bounds(v); });
-
-  auto scores = contiguity(launch, domain);
-  if (launch.spread.empty() && !launch.serial.empty()) {
-    launch.spread = {launch.serial.front()};
-    launch.serial.erase(launch.serial.begin());
-  }
-  const size_t along_points = put_fastest_last(launch.points, scores);
-  launch.terms_fastest = put_fastest_last(launch.spread, scores) > along_points;
-
-  for (int64_t terms = 1; !launch.terms_fastest && !launch.spread.empty();) {
-    const int64_t extent = fixed_extent(launch.spread.back()).value_or(INT64_MAX);
-    if (extent <= 0 || extent > kMostSerialTerms / terms) break;
-    terms *= extent;
-    launch.serial.insert(launch.serial.begin(), launch.spread.back());
-    launch.spread.pop_back();
-  }
-
-  const Values roots = roots_of(launch);
-  const bool is_straight = launch.spread.empty() && launch.serial.empty() &&
-                           std::all_of(roots.begin(), roots.end(), has_no_reduction);
-  if (is_straight && !launch.stores[0].store.is_check() && cost(roots) <= kMostUnrolledCost) {
-    launch.unroll = kUnroll;
-  }
-}
-
-// The group's stores in as few launches as have the same writers and no conflict.
-void add_launches(const std::vector<Store>& group, std::vector<Launch>& launches) {
-  const auto first = static_cast<ptrdiff_t>(launches.size());
+// The group's stores in as few phases as have the same writers and no conflict.
+void add_phases(const std::vector<Store>& group, std::vector<Phase>& phases) {
+  const auto first = static_cast<ptrdiff_t>(phases.size());
   for (const Store& store : group) {
     const Values writing = writing_variables(store);
     const bool is_exclusive =
         store.is_check() || store.combine == Combine::Set || is_injective(store.indices, writing);
-    const PlannedStore planned{store, is_exclusive ? Write::Update : Write::Atomic};
+    const PlannedStore planned{store, is_exclusive ? Write::Update : Write::Atomic,
+                               store.guard.graph().boolean(true)};
     const bool on_host = is_host_check(store);
-    auto home = std::find_if(launches.begin() + first, launches.end(), [&](const Launch& launch) {
-      return launch.checks_on_host == on_host &&
-             writing_variables(launch.stores[0].store) == writing &&
-             std::none_of(launch.stores.begin(), launch.stores.end(),
+    auto home = std::find_if(phases.begin() + first, phases.end(), [&](const Phase& phase) {
+      return phase.checks_on_host == on_host &&
+             writing_variables(phase.stores[0].store) == writing &&
+             std::none_of(phase.stores.begin(), phase.stores.end(),
                           [&](const PlannedStore& other) { return conflict(other, planned); });
     });
-    if (home == launches.end()) home = launches.emplace(home);
+    if (home == phases.end()) home = phases.emplace(home);
     home->checks_on_host = on_host;
     home->stores.push_back(planned);
   }
 }
 
+// An assignment must write even where it has no term. A sum does, since it stores after its loops.
+void make_assignment(PlannedStore& planned) {
+  Store& store = planned.store;
+  planned.write = Write::Assign;
+  if (writing_variables(store) != store.domain) return;
+  store.value = guarded_value(store);
+  store.guard = store.guard.graph().boolean(true);
+}
+
 // If a buffer's first stores cover it between them they assign; otherwise it is filled first.
-void choose_first_writes(const Program& program, std::vector<Launch>& launches) {
+void choose_first_writes(const Program& program, std::vector<Phase>& phases) {
   struct History {
-    Launch* first_launch = nullptr;
+    Phase* first_phase = nullptr;
     std::vector<PlannedStore*> stores;
   };
   std::map<int64_t, History> histories;
-  for (Launch& launch : launches) {
-    for (PlannedStore& planned : launch.stores) {
+  for (Phase& phase : phases) {
+    for (PlannedStore& planned : phase.stores) {
       if (planned.store.is_check()) continue;
       History& history = histories[planned.store.buffer];
-      if (history.stores.empty()) history.first_launch = &launch;
+      if (history.stores.empty()) history.first_phase = &phase;
       history.stores.push_back(&planned);
     }
   }
@@ -192,23 +117,34 @@ void choose_first_writes(const Program& program, std::vector<Launch>& launches) 
       if (planes.insert(plane).second) covering.push_back(planned);
     }
     if (plane_count(program.buffers[buffer], first) == static_cast<int64_t>(covering.size())) {
-      for (PlannedStore* planned : covering) planned->write = Write::Assign;
+      for (PlannedStore* planned : covering) make_assignment(*planned);
     } else {
-      history.first_launch->filled.push_back(buffer);
+      history.first_phase->filled.push_back(buffer);
     }
   }
 }
 
 }  // namespace
 
-Values roots_of(const Launch& launch) {
-  Values roots;
-  for (const PlannedStore& planned : launch.stores) {
+Values Phase::roots() const {
+  Values all;
+  for (const PlannedStore& planned : stores) {
     const Values own = planned.store.roots();
-    roots.insert(roots.end(), own.begin(), own.end());
+    all.insert(all.end(), own.begin(), own.end());
   }
-  return roots;
+  return all;
 }
+
+Values Phase::loads() const {
+  return those(topological(roots()), [](Value node) { return node.kind() == Kind::Load; });
+}
+
+bool Phase::stores_to(int64_t buffer) const {
+  return std::any_of(stores.begin(), stores.end(),
+                     [=](const PlannedStore& planned) { return planned.store.buffer == buffer; });
+}
+
+bool Phase::has_term_box() const { return spread.empty() || has_uniform_bounds(spread[0]); }
 
 bool is_uniform(Value value) {
   if (!value.free_variables().empty() || !needs_no_data(value)) return false;
@@ -220,11 +156,23 @@ bool has_uniform_bounds(Value variable) {
   return is_uniform(variable[0]) && is_uniform(variable[1]);
 }
 
-std::vector<Launch> plan_launches(const Program& program) {
-  std::vector<Launch> launches;
-  for (const std::vector<Store>& group : group_stores(program)) add_launches(group, launches);
-  for (Launch& launch : launches) assign_loops(launch);
-  choose_first_writes(program, launches);
+Values writing_variables(const Store& store) {
+  const Values used = those(store.domain, [&](Value v) { return any_uses(store.indices, v); });
+  const bool can_sum = !store.is_check() && store.combine != Combine::Set &&
+                       std::all_of(used.begin(), used.end(), has_uniform_bounds);
+  return can_sum ? used : store.domain;
+}
+
+std::vector<Launch> plan_launches(Program& program, const Variant& variant) {
+  square_triangles(program);
+  std::vector<Phase> phases;
+  for (const std::vector<Store>& group : group_stores(program)) add_phases(group, phases);
+  choose_first_writes(program, phases);
+  for (Phase& phase : phases) assign_loops(program, phase);
+  std::vector<Launch> launches = fuse_rows(std::move(phases));
+  for (Launch& launch : launches) {
+    if (launch.size() == 1) jam(program, variant, launch[0]);
+  }
   return launches;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <torch_ops/detail/cuda/checks.h>
+#include <torch_ops/detail/cuda/indices.h>
 #include <torch_ops/detail/cuda/launcher.h>
 #include <torch_ops/detail/cuda/points.h>
 #include <torch_ops/detail/cuda/tiles.h>

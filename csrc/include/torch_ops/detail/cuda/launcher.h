@@ -11,7 +11,7 @@ namespace torch_ops::detail::cuda {
 
 template <class T>
 __global__ void fill_kernel(T* p, int64_t count, T value) {
-  for_each_point<1>(count, [&](int64_t n) { p[n] = value; });
+  for_each_point(count, [&](int64_t n) { p[n] = value; });
 }
 
 // After the first failure, which the host is told of, it does nothing more.
@@ -47,7 +47,7 @@ class Launcher {
 
   template <class T>
   void fill(T* p, int64_t count, T value) {
-    run(fill_kernel<T>, blocks_for_points<1>(count), p, count, value);
+    run(fill_kernel<T>, blocks_for_points(count), p, count, value);
   }
 
   // Comes before a kernel that adds reals atomically.
@@ -57,22 +57,32 @@ class Launcher {
     failed_ = call_->allow_any_order(call_) == 0;
   }
 
-  template <int Unroll, int Rank, class Kernel, class... Arguments>
+  template <int Rank, class Kernel, class... Arguments>
   void over_points(Kernel kernel, const Box<Rank>& points, const Arguments&... arguments) {
-    run(kernel, blocks_for_points<Unroll>(points.count()), points, arguments...);
+    run(kernel, blocks_for_points(points.count()), points, arguments...);
   }
 
-  // Each point has `totals` running results over about `terms` terms.
+  // One launch runs all the phases, unless the points are so few that blocks must share them.
   template <int Rank, class Kernel, class... Arguments>
-  void over_tiles(Kernel kernel, int64_t terms, Fastest fastest, int totals,
+  void over_tiles(Kernel kernel, std::initializer_list<Work> phases, Fastest fastest,
                   const Box<Rank>& points, const Arguments&... arguments) {
-    Tiling tiling(points.count(), terms, fastest, totals > 0);
-    if (tiling.split_bits > 0) {
-      tiling.partials = workspace<int64_t>((tiling.points << tiling.split_bits) * totals);
-      run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
-      tiling.is_merging = true;
+    int64_t most_terms = 0;
+    for (const Work& work : phases) most_terms = maximum(most_terms, work.terms);
+    Tiling whole(points.count(), most_terms, fastest, phases.size() > 1);
+    if (whole.split_bits == 0) {
+      whole.last_phase = static_cast<int>(phases.size()) - 1;
+      return run(kernel, blocks_for(whole.tiles()), whole, points, arguments...);
     }
-    run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+    for (const Work& work : phases) {
+      Tiling tiling(points.count(), work.terms, fastest, false);
+      tiling.first_phase = tiling.last_phase = static_cast<int>(&work - phases.begin());
+      if (tiling.split_bits > 0 && work.totals > 0) {
+        tiling.partials = workspace<int64_t>((tiling.points << tiling.split_bits) * work.totals);
+        run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+        tiling.is_merging = true;
+      }
+      run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+    }
   }
 
  private:
@@ -86,14 +96,24 @@ class Launcher {
     check(cudaLaunchKernelEx(&configuration, kernel, arguments...));
   }
 
+  static const char* remedy(cudaError_t error) {
+    switch (error) {
+      case cudaErrorNoKernelImageForDevice:
+        return ". Add this GPU's architecture to TORCH_CUDA_ARCH_LIST and build again";
+      case cudaErrorInsufficientDriver:
+        return ". Set CUDA_HOME to a toolkit that the driver supports and build again";
+      case cudaErrorStreamCaptureUnsupported:
+        return ". Call the operator once to warm up before capturing a graph";
+      default:
+        return "";
+    }
+  }
+
   void check(cudaError_t error) {
     if (error == cudaSuccess) return;
     static_cast<void>(cudaGetLastError());  // or a later launch would be blamed for it
     char message[256];
-    snprintf(message, sizeof message, "CUDA error: %s%s", cudaGetErrorString(error),
-             error == cudaErrorNoKernelImageForDevice
-                 ? ". Add this GPU's architecture to TORCH_CUDA_ARCH_LIST and build again"
-                 : "");
+    snprintf(message, sizeof message, "CUDA error: %s%s", cudaGetErrorString(error), remedy(error));
     fail(TORCH_OPS_RUNTIME_ERROR, message);
   }
 

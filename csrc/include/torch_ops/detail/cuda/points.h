@@ -1,9 +1,7 @@
-// Loop domains flattened to one 64-bit count, and the grid-stride loop over them.
+// Loop domains flattened to one count, and the grid-stride loop over them.
 #pragma once
 
-#include <initializer_list>
-
-#include <torch_ops/detail/cuda/values.h>
+#include <torch_ops/detail/cuda/indices.h>
 
 // Tests lower this, so that small tensors take several strides of the grid.
 #ifndef TORCH_OPS_MOST_BLOCKS
@@ -35,26 +33,39 @@ int64_t volume(Extents... extents) {
 class Divisor {
  public:
   Divisor() = default;
-  explicit Divisor(int64_t divisor) : divisor_(maximum(divisor, 1)), shift_(bits_for(divisor)) {
+  explicit Divisor(int64_t divisor)
+      : divisor_(integers::maximum(divisor, 1)), shift_(bits_for(divisor)) {
     const __uint128_t excess = (uint64_t{1} << shift_) - divisor_;
-    magic_ = static_cast<uint64_t>((excess << 64) / divisor_) + 1;
+    const auto fraction = static_cast<uint64_t>((excess << 64) / divisor_);
+    magic_ = fraction + 1;
+    narrow_magic_ = static_cast<uint32_t>(fraction >> 32) + 1;
   }
 
-  // Divides `n`, which is not negative, and returns the remainder.
-  TORCH_OPS_ANYWHERE int64_t take_from(int64_t& n) const {
-#ifdef __CUDA_ARCH__
-    const uint64_t high = __umul64hi(n, magic_);
-#else
-    const auto high = static_cast<uint64_t>(static_cast<__uint128_t>(n) * magic_ >> 64);
-#endif
-    const int64_t whole = n;
-    n = static_cast<int64_t>((high + n) >> shift_);
-    return whole - n * divisor_;
+  // Divides `n`, which is not negative, and returns the remainder. The divisor must fit an Index.
+  template <class Index>
+  TORCH_OPS_ANYWHERE Index take_from(Index& n) const {
+    using Unsigned = std::make_unsigned_t<Index>;
+    const auto whole = static_cast<Unsigned>(n);
+    n = static_cast<Index>((high_product(whole) + whole) >> shift_);
+    return static_cast<Index>(whole) - n * static_cast<Index>(divisor_);
   }
 
  private:
+  TORCH_OPS_ANYWHERE uint32_t high_product(uint32_t n) const {
+    return static_cast<uint32_t>(uint64_t{n} * narrow_magic_ >> 32);
+  }
+
+  TORCH_OPS_ANYWHERE uint64_t high_product(uint64_t n) const {
+#ifdef __CUDA_ARCH__
+    return __umul64hi(n, magic_);
+#else
+    return static_cast<uint64_t>(static_cast<__uint128_t>(n) * magic_ >> 64);
+#endif
+  }
+
   int64_t divisor_ = 1;
   int shift_ = 0;
+  uint32_t narrow_magic_ = 1;
   uint64_t magic_ = 1;
 };
 
@@ -63,8 +74,9 @@ template <int Rank>
 class Box {
  public:
   static constexpr int kAxes = Rank > 0 ? Rank : 1;
+  template <class Index>
   struct Point {
-    int64_t along[kAxes];
+    Index along[kAxes];
   };
 
   template <class... Extents>
@@ -72,8 +84,9 @@ class Box {
 
   TORCH_OPS_ANYWHERE int64_t count() const { return count_; }
 
-  TORCH_OPS_ANYWHERE Point operator[](int64_t number) const {
-    Point point;
+  template <class Index>
+  TORCH_OPS_ANYWHERE Point<Index> operator[](Index number) const {
+    Point<Index> point;
     for (int axis = kAxes - 1; axis > 0; --axis) {
       point.along[axis] = extents_[axis].take_from(number);
     }
@@ -87,33 +100,21 @@ class Box {
 };
 
 // How many blocks to launch for `tiles` block-sized pieces of work.
-inline unsigned blocks_for(int64_t tiles) { return minimum(tiles, TORCH_OPS_MOST_BLOCKS); }
-
-template <int Unroll>
-unsigned blocks_for_points(int64_t count) {
-  return blocks_for((count + kBlock * Unroll - 1) / (kBlock * Unroll));
+inline unsigned blocks_for(int64_t tiles) {
+  return integers::minimum(tiles, TORCH_OPS_MOST_BLOCKS);
 }
 
-// Neighbouring threads take neighbouring points. Each takes `Unroll` points with no test between
-// them, which lets a cheap body have that many loads in flight.
-template <int Unroll, class Body>
-TORCH_OPS_DEVICE void for_each_point(int64_t count, Body body) {
-  constexpr int64_t tile = kBlock * Unroll;
-  for (int64_t n = blockIdx.x * tile + threadIdx.x; n < count; n += gridDim.x * tile) {
-    if (Unroll == 1 || n + (tile - kBlock) < count) {
-#pragma unroll
-      for (int step = 0; step < Unroll; ++step) body(n + step * kBlock);
-    } else if constexpr (Unroll > 1) {
+inline unsigned blocks_for_points(int64_t count) {
+  return blocks_for((count + kBlock - 1) / kBlock);
+}
+
+// Neighbouring threads take neighbouring points.
+template <class Index, class Body>
+TORCH_OPS_DEVICE void for_each_point(Index count, Body body) {
+  const auto stride = static_cast<Index>(gridDim.x * kBlock);
 #pragma unroll 1
-      for (int64_t last = n; last < count; last += kBlock) body(last);
-    }
-  }
-}
-
-// How many steps lead from `begin` up to `end`.
-TORCH_OPS_ANYWHERE int64_t steps(int64_t begin, int64_t end) {
-  const int64_t difference = integers::minus(end, begin);
-  return end <= begin ? 0 : difference < 0 ? INT64_MAX : difference;
+  for (auto n = static_cast<Index>(blockIdx.x * kBlock + threadIdx.x); n < count; n += stride)
+    body(n);
 }
 
 }  // namespace torch_ops::detail::cuda

@@ -33,6 +33,7 @@ class Total {
   // Merges the threads whose numbers differ only in bits [low, high), into the first of them.
   TORCH_OPS_DEVICE void merge_team(int low, int high, int64_t* shared) {
     T merged = value();
+#pragma unroll 1
     for (int bit = low; bit < high && bit < kWarpBits; ++bit) {
       merged = Combine::of(merged, __shfl_xor_sync(0xffffffffU, merged, 1 << bit));
     }
@@ -42,6 +43,7 @@ class Total {
       __syncthreads();
       const unsigned step = 1U << (low > kWarpBits ? low : kWarpBits);
       if ((threadIdx.x & ((1U << high) - (1U << low))) == 0) {
+#pragma unroll 1
         for (unsigned other = step; other < 1U << high; other += step) {
           merged = Combine::of(merged, slots[threadIdx.x + other]);
         }
@@ -61,47 +63,49 @@ class Total {
   T earlier_ = 0;
 };
 
-// Calls `body` with first, first + stride, ... below `count`. It adds to `totals`.
-template <class Body, class... Totals>
-TORCH_OPS_DEVICE void for_each_term(int64_t first, int64_t stride, int64_t count, Body body,
-                                    Totals&... totals) {
-  constexpr int64_t kTermsPerFlush = 128;
-  count =
-      minimum(count, INT64_MAX / 2);  // no such loop ends, and now the additions cannot overflow
-  for (int64_t n = first;;) {
-    for (const int64_t end = minimum(count, n + kTermsPerFlush * stride); n < end; n += stride) {
-      body(n);
-    }
+// Calls `body` with the numbers below `count`. It adds to `totals`. The inner loop has a plain trip
+// count, so that the compiler unrolls it and has several loads in flight.
+template <class Count, class Body, class... Totals>
+TORCH_OPS_DEVICE void for_each_step(Count count, Body body, Totals&... totals) {
+  constexpr Count kTermsPerFlush = 128;
+  for (Count n = 0;;) {
+    for (const Count end = n + minimum(count - n, kTermsPerFlush); n < end; ++n) body(n);
     if (n >= count) return;
     (totals.flush(), ...);
   }
 }
 
-template <class Body, class... Totals>
-TORCH_OPS_DEVICE void for_each_step(int64_t count, Body body, Totals&... totals) {
-  for_each_term(0, 1, count, body, totals...);
-}
-
 enum class Fastest : uint8_t { Points, Terms };
 
-// How a launch shares out points and terms.
+// What one phase of a kernel does at each point. `terms` may be a guess, as any tiling is right for
+// any number of them.
+struct Work {
+  int64_t terms;
+  int totals;
+};
+
+// How a launch shares out points and terms, and which phases it runs.
 struct Tiling {
   int64_t points = 0;
-  int team_bits = 0;  // a team has 2^team_bits threads
-  int team_low = 0;   // the lowest bit of a thread's number that tells team mates apart
+  int64_t groups = 0;  // of the points that share a block
+  int team_bits = 0;   // a team has 2^team_bits threads
+  int team_low = 0;    // the lowest bit of a thread's number that tells team mates apart
   int split_bits = 0;
+  int first_phase = 0;
+  int last_phase = 0;
   bool is_merging = false;  // the second launch
   int64_t* partials = nullptr;
 
-  // `fastest` is what neighbouring threads should differ in, for their reads to coalesce. `terms`
-  // may be a guess, as any tiling is right for any number of them.
-  Tiling(int64_t points, int64_t terms, Fastest fastest, bool may_split) : points(points) {
+  // `fastest` is what neighbouring threads should differ in, for their reads to coalesce. Rows that
+  // are read again get large teams: the fewer are under way at once, the longer they stay cached.
+  Tiling(int64_t points, int64_t terms, Fastest fastest, bool rereads) : points(points) {
     constexpr int kFullGpuBits = 18;  // about the threads that the largest GPUs keep resident
     constexpr int kLeastShareBits = 3;
     constexpr int kLeastSplitShareBits = 5;
     const int point_bits = bits_for(points);
     const int term_bits = bits_for(terms);
-    const int wanted = minimum(kFullGpuBits - point_bits, term_bits - kLeastShareBits);
+    const int useful = term_bits - kLeastShareBits;
+    const int wanted = rereads ? useful : minimum(kFullGpuBits - point_bits, useful);
     if (fastest == Fastest::Terms) {
       team_bits = minimum(maximum(wanted, minimum(term_bits, kWarpBits)), kBlockBits);
     } else {
@@ -109,32 +113,41 @@ struct Tiling {
       team_low = kBlockBits - team_bits;
     }
     const int spare = minimum(kFullGpuBits - point_bits, term_bits - kLeastSplitShareBits);
-    split_bits = may_split ? maximum(spare - team_bits, 0) : 0;
+    split_bits = maximum(spare - team_bits, 0);
+    groups = (points + (kBlock >> team_bits) - 1) >> (kBlockBits - team_bits);
   }
 
   TORCH_OPS_ANYWHERE int active_split_bits() const { return is_merging ? 0 : split_bits; }
-  TORCH_OPS_ANYWHERE int64_t tiles() const {
-    return (((points << team_bits) + kBlock - 1) >> kBlockBits) << active_split_bits();
-  }
+  TORCH_OPS_ANYWHERE int64_t tiles() const { return groups << active_split_bits(); }
 };
 
 // One thread's part in the tiles that its block strides over. Every thread of a block takes the
-// same path through `merge`, so one past the last point repeats that point and stores nothing.
+// same path to each barrier, so one past the last point repeats that point and stores nothing.
+template <class Index>
 class Tile {
  public:
-  TORCH_OPS_DEVICE explicit Tile(const Tiling& tiling) : tiling_(tiling), number_(blockIdx.x) {}
-  TORCH_OPS_DEVICE bool exists() const { return number_ < tiling_.tiles(); }
+  TORCH_OPS_DEVICE explicit Tile(const Tiling& tiling)
+      : tiling_(tiling), points_(tiling.points), number_(blockIdx.x) {}
+  TORCH_OPS_DEVICE bool exists() const { return number_ < static_cast<Index>(tiling_.tiles()); }
   TORCH_OPS_DEVICE void advance() { number_ += gridDim.x; }
 
-  TORCH_OPS_DEVICE int64_t point() const { return minimum(own_point(), tiling_.points - 1); }
+  TORCH_OPS_DEVICE Index point() const { return minimum(own_point(), points_ - 1); }
+
+  // Whether the launch runs this phase. If so, it now sees what the earlier ones stored.
+  TORCH_OPS_DEVICE bool enters_phase(int phase) const {
+    if (phase < tiling_.first_phase || phase > tiling_.last_phase) return false;
+    if (phase > tiling_.first_phase) __syncthreads();
+    return true;
+  }
 
   // Calls `body` with this thread's share of the numbers below `count`.
-  template <class Body, class... Totals>
-  TORCH_OPS_DEVICE void for_each_term(int64_t count, Body body, Totals&... totals) const {
-    if (tiling_.is_merging || own_point() >= tiling_.points) return;
-    cuda::for_each_term((split() << tiling_.team_bits) + rank(),
-                        int64_t{1} << (tiling_.team_bits + tiling_.split_bits), count, body,
-                        totals...);
+  template <class Count, class Body, class... Totals>
+  TORCH_OPS_DEVICE void for_each_term(Count count, Body body, Totals&... totals) const {
+    const int first = (split() << tiling_.team_bits) + rank();
+    if (tiling_.is_merging || own_point() >= points_ || first >= count) return;
+    const int bits = tiling_.team_bits + tiling_.split_bits;
+    for_each_step(((count - 1 - first) >> bits) + 1, [&](Count k) { body(first + (k << bits)); },
+                  totals...);
   }
 
   // Whether this thread now holds the point's finished totals.
@@ -142,15 +155,16 @@ class Tile {
   TORCH_OPS_DEVICE bool merge(Totals&... totals) const {
     __shared__ int64_t shared[kBlock];
     constexpr int width = sizeof...(Totals);
-    const int64_t first_partial = point() << tiling_.split_bits;
+    const Index first_partial = point() << tiling_.split_bits;
     if (tiling_.is_merging) {
-      for (int64_t k = rank(); k < int64_t{1} << tiling_.split_bits; k += 1 << tiling_.team_bits) {
+#pragma unroll 1
+      for (int k = rank(); k < 1 << tiling_.split_bits; k += 1 << tiling_.team_bits) {
         const int64_t* slot = tiling_.partials + (first_partial + k) * width;
         (totals.add_saved(slot++), ...);
       }
     }
     (totals.merge_team(tiling_.team_low, tiling_.team_low + tiling_.team_bits, shared), ...);
-    if (rank() != 0 || own_point() >= tiling_.points) return false;
+    if (rank() != 0 || own_point() >= points_) return false;
     if (tiling_.active_split_bits() == 0) return true;
     int64_t* slot = tiling_.partials + (first_partial + split()) * width;
     (totals.save(slot++), ...);
@@ -161,18 +175,19 @@ class Tile {
   TORCH_OPS_DEVICE int rank() const {
     return static_cast<int>(threadIdx.x >> tiling_.team_low) & ((1 << tiling_.team_bits) - 1);
   }
-  TORCH_OPS_DEVICE int64_t split() const {
-    return number_ & ((int64_t{1} << tiling_.active_split_bits()) - 1);
+  TORCH_OPS_DEVICE int split() const {
+    return static_cast<int>(number_) & ((1 << tiling_.active_split_bits()) - 1);
   }
-  TORCH_OPS_DEVICE int64_t own_point() const {
+  TORCH_OPS_DEVICE Index own_point() const {
     const int teams_bits = kBlockBits - tiling_.team_bits;
     const unsigned team = tiling_.team_low == 0 ? threadIdx.x >> tiling_.team_bits
                                                 : threadIdx.x & ((1U << teams_bits) - 1);
-    return (number_ >> tiling_.active_split_bits() << teams_bits) + team;
+    return (number_ >> tiling_.active_split_bits() << teams_bits) + static_cast<Index>(team);
   }
 
   const Tiling tiling_;
-  int64_t number_;
+  const Index points_;
+  Index number_;
 };
 
 }  // namespace torch_ops::detail::cuda
