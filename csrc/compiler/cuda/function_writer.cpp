@@ -3,10 +3,25 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
 
 namespace torch_ops::cuda {
 namespace {
+
+// Loops with no more steps than this in all need no flushes, and an innermost one is unrolled.
+constexpr int64_t kMostPlainSteps = 128;
+constexpr int64_t kMostUnrolledSteps = 9;
+
+bool are_short(const Values& variables) {
+  int64_t steps = 1;
+  for (const Value variable : variables) {
+    const int64_t extent = fixed_extent(variable).value_or(INT64_MAX);
+    if (extent == 0 || extent > kMostPlainSteps / steps) return false;
+    steps *= extent;
+  }
+  return true;
+}
 
 // Whether detail/cuda/indices.h has it, or C++ does, for 32-bit integers.
 bool has_narrow_form(Prim prim) {
@@ -181,6 +196,10 @@ void FunctionWriter::block(const std::string& header, const Action& body,
                            const std::string& footer) {
   scopes_.emplace_back();
   body();
+  close_scope(header, footer);
+}
+
+void FunctionWriter::close_scope(const std::string& header, const std::string& footer) {
   const std::string inside = std::move(scopes_.back().text);
   scopes_.pop_back();
   line(header + "\n" + inside + footer);
@@ -209,10 +228,26 @@ Totals FunctionWriter::declare(Totals totals) {
     total.name = names_.numbered("total");
     total.depth = scopes_.size();
     line("Total<" + combiner_name(total.combine) + ", " + type_name(total.type) + "> " +
-         total.name + "(" + literal(identity(*glossary_.program.graph, total.combine, total.type)) +
-         ");");
+         total.name + "{" + literal(identity(*glossary_.program.graph, total.combine, total.type)) +
+         "};");
   }
   return totals;
+}
+
+void FunctionWriter::plain_loops(const Values& variables, const Action& body) {
+  if (variables.empty()) return body();
+  const int64_t extent = fixed_extent(variables[0]).value_or(0);
+  const std::string step = names_.numbered("step");
+  std::string header = "for (" + type_of(variables[0]) + " " + step + " = 0; " + step + " < " +
+                       std::to_string(extent) + "; ++" + step + ") {";
+  const int loops_before = loops_written_;
+  scopes_.emplace_back();
+  bind(variables[0], step);
+  plain_loops({variables.begin() + 1, variables.end()}, body);
+  if (loops_written_++ == loops_before && extent <= kMostUnrolledSteps) {
+    header.insert(0, "#pragma unroll\n");
+  }
+  close_scope(header, "}");
 }
 
 // An inner loop keeps subtotals, so that no one float takes a long run of terms.
@@ -220,14 +255,21 @@ void FunctionWriter::loop(const Values& variables, const Totals& totals, const A
   if (variables.empty()) return body(totals);
   const bool is_inner = !totals.empty() && totals[0].depth != scopes_.size();
   const Totals own = is_inner ? declare(totals) : totals;
-  const std::string step = names_.numbered("step");
-  block((place_ == Place::HostCheck ? "check.for_each_step(" : "for_each_step(") +
-            steps(variables[0]) + ", [&](" + type_of(variables[0]) + " " + step + ") {",
+  if (place_ == Place::Device && are_short(variables)) {
+    plain_loops(variables, [&] { body(own); });
+  } else {
+    const std::string step = names_.numbered("step");
+    const std::string function = place_ == Place::Device ? "for_each_step" : "check.for_each_step";
+    ++loops_written_;
+    block(
+        function + "(" + steps(variables[0]) + ", [&](" + type_of(variables[0]) + " " + step +
+            ") {",
         [&] {
           bind(variables[0], step);
           loop({variables.begin() + 1, variables.end()}, own, body);
         },
         with_totals("}", own) + ");");
+  }
   for (size_t k = 0; is_inner && k < totals.size(); ++k) {
     line(totals[k].name + ".add(" + own[k].name + ".value());");
   }

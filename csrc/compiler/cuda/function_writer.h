@@ -76,6 +76,8 @@ class FunctionWriter {
 
   const std::string* name_of(Value value) const;
   size_t home_of(Value value) const;
+  void close_scope(const std::string& header, const std::string& footer);
+  void plain_loops(const Values& variables, const Action& body);
   void define(Value node);
   std::string expression(Value node);
   std::string application(Value node);
@@ -87,6 +89,7 @@ class FunctionWriter {
   Magnitudes magnitudes_;
   Names names_;
   std::vector<Scope> scopes_;
+  int loops_written_ = 0;
   std::set<Value> arguments_used_;
   std::set<int64_t> buffers_used_;
 };
