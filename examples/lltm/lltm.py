@@ -33,7 +33,7 @@ class LLTM(nn.Module):
 
     def forward(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         gates = self.linear(torch.cat([hidden, x], dim=1))
-        return lltm_gates(gates.unflatten(1, (3, self.units)), cell)
+        return lltm_gates(gates.view(-1, 3, self.units), cell)
 
 
 def train(steps: int = 300, length: int = 8, batch: int = 64, units: int = 16) -> list[float]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _kernels
 from .._build import BuildError, BuildRequest, include_path, render
+from .._loader import _C
 from .arguments import attribute_argument
 from .sources import Source, build_options, properties
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from .._op import Op
 
 _SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".c", ".cu")
+_MOST_ENTRIES = 32
 
 # For each library, the digests of the versions that this process has met.
 _versions: dict[Path, list[str]] = {}
@@ -43,6 +45,17 @@ def _uses_cxx11_strings(path: Path, content: bytes, reads_attributes: bool) -> b
             "-D_GLIBCXX_USE_CXX11_ABI=0, and cxx11_abi=True otherwise"
         )
     return not old
+
+
+def _with_other_dtypes(specs: Sequence[Any]) -> Sequence[Any]:
+    """A foreign function switches on the dtype itself, so one build can serve them all."""
+    definition = specs[0].definition
+    signature = definition.signature
+    groups = {t.group for t in (*signature.inputs, *signature.outputs) if t.dtype is None}
+    if len(specs) > 1 or len(signature.dtypes) ** len(groups) > _MOST_ENTRIES:
+        return specs
+    listed = _C.list_kernels(definition, specs[0].device, [], 0, False)
+    return list({spec.key: spec for spec in (*listed, *specs)}.values())
 
 
 def _float_literal(value: float) -> str:
@@ -102,6 +115,7 @@ class ForeignKernel:
             raise BuildError(f"cannot read the library of {self.function}: {error}") from None
 
     def build_request(self, specs: Sequence[Any], *, level: Any = None) -> BuildRequest:
+        specs = _with_other_dtypes(specs)
         definition = specs[0].definition
         signature = definition.signature
         attributes = {p.name: attribute_argument(p).value for p in signature.attributes}
@@ -113,6 +127,7 @@ class ForeignKernel:
         else:
             content = self._content()
             library = _fresh_spelling(self.path, content)
+            options["cflags"].append("-O1")  # there is no loop to optimise
             options["ldflags"].append("-ldl")
             if cxx11_abi is None:
                 cxx11_abi = _uses_cxx11_strings(self.path, content, bool(attributes))
@@ -165,7 +180,7 @@ class ForeignKernel:
             return properties(self.library, [Source.read(self.path, self.library)], **facts)
         # The generated code names the library's path, so a wheel's copy serves only that path.
         digest = hashlib.sha256(bytes(self.path) + self._content()).hexdigest()[:32]
-        return properties(self.library, [], library=digest, **facts)
+        return properties(self.library, [], binary=digest, **facts)
 
 
 def foreign(
