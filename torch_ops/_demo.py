@@ -29,7 +29,7 @@ lib = to.Library("torch_ops_demo")
 @lib.formula(
     "[..., 3, h, w], [..., 3, h, w], [2, 3], [3], [3] -> [..., 3, h, w]", boundary="replicate"
 )
-def diffuse(u: Any, noisy: Any, rate: Any, sensitivity: Any, fidelity: Any) -> Any:
+def diffuse(u: Tensor, noisy: Tensor, rate: Tensor, sensitivity: Tensor, fidelity: Tensor) -> Any:
     """One step: each pixel moves towards its neighbours, except across an edge."""
 
     def flow(c: Any, i: Any, j: Any, p: int, q: int) -> Any:
@@ -141,7 +141,9 @@ def save_picture(path: Path, images: dict[str, Tensor], losses: list[float]) -> 
         frame.set_axis_off()
     curve.semilogy(losses)
     curve.set(
-        title="Loss on two other photographs", xlabel="iteration", ylabel="mean squared error"
+        title="Training loss, on two other photographs",
+        xlabel="iteration",
+        ylabel="mean squared error",
     )
     figure.savefig(path, dpi=110)
 
@@ -149,7 +151,7 @@ def save_picture(path: Path, images: dict[str, Tensor], losses: list[float]) -> 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m torch_ops demo", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("demo.png"), help="the picture to save")
-    parser.add_argument("--iterations", type=int, default=200, help="of training (default 200)")
+    parser.add_argument("--iterations", type=int, default=120, help="of training (default 120)")
     options = parser.parse_args(arguments)
     if options.iterations < 1:
         parser.error("--iterations must be at least 1")

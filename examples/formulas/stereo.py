@@ -13,26 +13,24 @@ import torch_ops as to
 
 lib = to.Library("stereo")
 
-CENSUS = [(p, q) for p in range(-2, 3) for q in range(-2, 3) if p or q]
-RADIUS = 5
+RADIUS = 5  # of the window
 
 
 @lib.formula("[h, w], [h, w] -> [levels, h, w]", boundary="replicate")
 def matching_cost(left: Tensor, right: Tensor, levels: int, softness: float = 0.01):
     """A soft census transform of both images, compared at each disparity over a square window."""
     h, w = left.shape
-    dy, dx = (to.table(offsets) for offsets in zip(*CENSUS))
 
     def census(image):
-        def brighter(k, i, j):
-            return to.tanh((image[i + dy[k], j + dx[k]] - image[i, j]) / softness)
+        def brighter(p, q, i, j):
+            return to.tanh((image[i + p - 2, j + q - 2] - image[i, j]) / softness)
 
-        return to.stage((len(CENSUS), h, w), brighter, "replicate")
+        return to.stage((5, 5, h, w), brighter, "replicate")
 
     a, b = census(left), census(right)
 
     def difference(d, i, j):
-        return to.sum(len(CENSUS), lambda k: abs(a[k, i, j] - b[k, i, j - d]))
+        return to.sum((5, 5), lambda p, q: abs(a[p, q, i, j] - b[p, q, i, j - d]))
 
     window, volume = to.range(-RADIUS, RADIUS + 1), (levels, h, w)
     pixels = to.stage(volume, difference, "zeros")
@@ -57,8 +55,7 @@ def matching_cost_torch(left: Tensor, right: Tensor, levels: int, softness: floa
     h, w = left.shape
 
     def census(image: Tensor) -> Tensor:
-        padded = F.pad(image[None], (2, 2, 2, 2), mode="replicate")[0]
-        around = torch.stack([padded[2 + p : 2 + p + h, 2 + q : 2 + q + w] for p, q in CENSUS])
+        around = F.unfold(F.pad(image[None], (2, 2, 2, 2), mode="replicate"), 5).view(25, h, w)
         return torch.tanh((around - image) / softness)
 
     a, b = census(left), F.pad(census(right), (levels, 0), mode="replicate")
@@ -88,7 +85,7 @@ def main(picture: str = "stereo.png") -> tuple[float, float]:
     print(summary)
 
     figure = Figure(figsize=(15, 3.8), layout="constrained")
-    panels = {"Left image": pair[0], f"Matched: {summary}": disparity, "True disparity": truth}
+    panels = {"Left image": pair[0], summary.capitalize(): disparity, "True disparity": truth}
     for frame, (title, image) in zip(figure.subplots(1, 3), panels.items()):
         frame.imshow(image, vmin=0, vmax=64)
         frame.set_title(title)

@@ -134,7 +134,7 @@ def test_updates_in_place_and_writes_at_an_offset(device):
 
 def test_tensor_fields(device):
     a, b = (ps.grids.TensorField(name, 2, (2,)) for name in "ab")
-    swap = lib.assignments("swap", [ps.Assignment(b[0, 0](k), a[0, 1](1 - k)) for k in (0, 1)])
+    swap = lib.assignments("swap", {b[0, 0](k): a[0, 1](1 - k) for k in (0, 1)})
     x = torch.randn(3, 4, 2)
     assert torch.equal(swap(x), torch.cat([x[:, 1:], 0 * x[:, :1]], 1).flip(2))
 
@@ -145,7 +145,7 @@ def unsupported():
     buffer = ps.Field.create_generic("buffer", 1, field_type=ps.FieldType.BUFFER)
     custom = ps.Field.create_generic("custom", 2, field_type=ps.FieldType.CUSTOM)
     staggered = ps.fields("flux(2): [2d]", field_type=ps.FieldType.STAGGERED)
-    pairs = ps.Field.create_from_numpy_array("pairs", np.zeros(3, [("x", "f8"), ("y", "f8")]))
+    pairs = ps.Field.create_generic("pairs", 1, np.dtype([("x", "f8"), ("y", "f8")], align=True))
     t, total = sp.Symbol("t"), ps.TypedSymbol("total", "float64")
     return [
         ({b.center: sp.gamma(a.center)}, "gamma"),
@@ -161,6 +161,7 @@ def unsupported():
         ({b.center: 1.0}, "read no field"),
         ({b.center: a.center + ps.z_}, "an axis that the fields do not have"),
         ([ps.AddReductionAssignment(total, a.center)], "AddReductionAssignment"),
+        (ps.flow.block(lambda equations: equations.let.__setitem__(t, 1)), "EquationsBlock"),
         ("b = a", "str is not supported"),
     ]
 

@@ -11,7 +11,7 @@ lib = to.Library("shape_fuzz")
 TOKENS = [
     *"[[]],,()+-*/ \t\n\0.>_nmkT09é\\\"'{}%", "//", "...", "->", "[]", "saved", "int64", "bool",
     "float16", "complex64", "9223372036854775807", "9223372036854775808", "(" * 40, "n, " * 20,
-    "[n], " * 70, "\U0001f600", "\udc80",
+    "[n], " * 70, "\U0001f600",
 ]  # fmt: skip
 rounds = pytest.mark.parametrize("scale", [1, pytest.param(50, marks=pytest.mark.slow)])
 

@@ -63,8 +63,8 @@ def test_a_damaged_program_is_refused_or_sound():
 def test_printing_shows_the_formula_and_its_gradient():
     @lib.formula("[n] -> [n]", boundary="zeros")
     def bracketed(x, p: float):
-        return lambda i: (x[i + 1] - (x[i] - p)) / (2 * p) * -(x[i] ** 2)
+        return lambda i: (x[i + 1] - (x[i] - p)) / (2 * p) * -(x[i] ** p)
 
     text = str(bracketed)
-    assert "out[i] = (x[i + 1] - (x[i] - p)) / (2 * p) * -x[i] ** 2   for i < n" in text
+    assert "out[i] = (x[i + 1] - (x[i] - p)) / (2 * p) * -x[i] ** p   for i < n" in text
     assert "grad_x[i + 1] += " in text

@@ -4,6 +4,7 @@ Objects are told apart by their attributes and class names, which hold across re
 while its modules move. So nothing here imports it.
 """
 
+import enum
 import inspect
 import keyword
 import math
@@ -49,9 +50,10 @@ _FUNCTIONS: dict[str, Rule] = {
 
 def _dtype_name(dtype: Any) -> str:
     """PyTorch's name for a pystencils type; empty for the type that a kernel chooses."""
-    dynamic = {"NUMERIC_TYPE": "", "INDEX_TYPE": "int64"}
-    if dtype is None or getattr(dtype, "name", None) in dynamic:
-        return dynamic.get(getattr(dtype, "name", ""), "")
+    if dtype is None:
+        return ""
+    if isinstance(dtype, enum.Enum):
+        return "int64" if dtype.name == "INDEX_TYPE" else ""
     name = str(getattr(dtype, "numpy_dtype", None))
     if not re.fullmatch(r"bool|uint8|(int|float)\d+", name):
         raise ValueError(f"the pystencils type {dtype} is not supported")
