@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
-from workloads import Workload
+from workloads import Input, Workload, make
 
 import torch_ops as to
 
@@ -20,11 +20,11 @@ class Settings:
         """Those of `names`, or of all the workloads, that were asked for."""
         return {n: workloads[n] for n in names or workloads if n in self.only or not self.only}
 
-    def shapes(self, workload: Workload) -> list[tuple[int, ...]]:
+    def shapes(self, workload: Workload) -> list[Input]:
         return workload.small if self.quick else workload.timed
 
     def inputs(self, workload: Workload) -> list[torch.Tensor]:
-        return [torch.randn(shape, requires_grad=True) for shape in self.shapes(workload)]
+        return make(self.shapes(workload))
 
 
 _LIBRARY = to.Library("benchmark")

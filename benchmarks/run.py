@@ -14,6 +14,7 @@ from report import Settings
 
 SECTIONS = {
     "workloads": speed.workloads,
+    "tuning": speed.tuning,
     "cliffs": speed.cliffs,
     "bandwidth": limits.bandwidth,
     "memory": limits.memory,

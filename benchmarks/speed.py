@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import torch
 from measure import forward, geometric_mean, medians, training
 from report import Settings, Table, compiled, operator
-from workloads import WORKLOADS, Workload
+from tuning import TUNING
+from workloads import WORKLOADS, Workload, converted, leaves
 
 TIMES = ["eager, ms", "compiled, ms", "ours, ms", "speed-up"]
 
@@ -15,10 +16,10 @@ def check(name: str, function: Callable, plain: Callable, inputs: Sequence[torch
 
     def results(f: Callable, args: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         out = f(*args)
-        return [out.detach(), *torch.autograd.grad(out, args, seed.to(out.dtype))]
+        return [out.detach(), *torch.autograd.grad(out, leaves(args), seed.to(out.dtype))]
 
     seed = torch.randn_like(function(*inputs))
-    wide = [tensor.detach().double().requires_grad_() for tensor in inputs]
+    wide = [converted(tensor, torch.float64) for tensor in inputs]
     # A norm, since rounding can move a few elements across a kink.
     for got, eager, exact in zip(*map(results, (function, plain, plain), (inputs, inputs, wide))):
         rounding = 100 * torch.finfo(got.dtype).eps if got.itemsize > 2 else 0.01
@@ -63,6 +64,10 @@ def race_all(title: str, workloads: Mapping[str, Workload], settings: Settings) 
 
 def workloads(settings: Settings) -> Iterator[Table]:
     return race_all("The workloads", WORKLOADS, settings)
+
+
+def tuning(settings: Settings) -> Iterator[Table]:
+    return race_all("Other operators used in tuning", TUNING, settings)
 
 
 def _unusual_inputs(settings: Settings) -> Iterator[tuple[str, Workload, list[torch.Tensor]]]:

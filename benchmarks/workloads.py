@@ -4,7 +4,7 @@
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -121,28 +121,44 @@ def resample_torch(image, dy, dx):
     return F.grid_sample(image[None], torch.stack([x, y], -1)[None], align_corners=True)[0]
 
 
+# The shape of a normally distributed input that needs a gradient, or what makes any other.
+Input = tuple[int, ...] | Callable[[], torch.Tensor]
+
+
+def make(inputs: Sequence[Input], dtype: torch.dtype = torch.float32) -> list[torch.Tensor]:
+    made = [x() if callable(x) else torch.randn(x, requires_grad=True) for x in inputs]
+    return [converted(tensor, dtype) for tensor in made]
+
+
+def converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if not tensor.is_floating_point():
+        return tensor
+    return tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
+
+
+def leaves(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [tensor for tensor in inputs if tensor.requires_grad]
+
+
 @dataclass(frozen=True)
 class Workload:
     formula: Callable
     plain: Callable
     shapes: str | None
     boundary: str | None
-    timed: list[tuple[int, ...]]
-    small: list[tuple[int, ...]]
+    timed: list[Input]
+    small: list[Input]
 
     def define(self, lib: to.Library) -> to.Op:
         return lib.formula(self.shapes, boundary=self.boundary)(self.formula)
 
-    def inputs(self) -> list[torch.Tensor]:
-        return [torch.randn(shape, requires_grad=True) for shape in self.timed]
-
     def check(self, op: Callable) -> None:
-        args = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in self.small]
+        args = make(self.small, torch.float64)
         got, expected = op(*args), self.plain(*args)
         torch.testing.assert_close(got, expected)
         seed = torch.randn_like(expected)
         torch.testing.assert_close(
-            torch.autograd.grad(got, args, seed), torch.autograd.grad(expected, args, seed)
+            *(torch.autograd.grad(result, leaves(args), seed) for result in (got, expected))
         )
 
 
