@@ -56,6 +56,7 @@ Plan plan_loops(const Program& lowered, const Variant& variant) {
     for (const Store* store : stores) plan.program.stores.push_back(*store);
   }
   fuse_rows(plan, pack(plan, std::move(nests)));
+  keep_values(plan);
   initialize(plan);
   split_loops(plan);
   block_registers(plan);

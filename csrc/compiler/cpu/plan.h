@@ -50,6 +50,9 @@ std::vector<Nest> pack(Plan& plan, std::vector<Nest> nests);
 // Makes regions. Nests that pass rows to each other share one, so the rows stay in the cache.
 void fuse_rows(Plan& plan, std::vector<Nest> nests);
 
+// Stores a row of each costly value that several nests of a region compute.
+void keep_values(Plan& plan);
+
 // Finds the stores that can overwrite their buffer, and clears the other buffers.
 void initialize(Plan& plan);
 

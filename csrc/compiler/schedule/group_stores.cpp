@@ -59,6 +59,22 @@ bool may_join(const Program& program, const Group& group, const Store& store) {
   });
 }
 
+std::vector<Store> in_grouping_order(const Program& program) {
+  std::vector<Store> stores = program.stores;
+  // A buffer's first stores should be the ones that fill it.
+  for (auto run = stores.begin(); run != stores.end();) {
+    const auto end =
+        std::find_if(run, stores.end(), [&](const Store& s) { return s.buffer != run->buffer; });
+    std::stable_partition(run, end, [&](const Store& s) { return fills_plane(program, s); });
+    run = end;
+  }
+  // Nothing waits for an output, and between temporaries it could keep their nests apart.
+  std::stable_partition(stores.begin(), stores.end(), [&](const Store& store) {
+    return store.is_check() || program.buffers[store.buffer].role != Role::Output;
+  });
+  return stores;
+}
+
 }  // namespace
 
 std::vector<std::vector<Store>> group_stores(const Program& program) {
@@ -70,16 +86,7 @@ std::vector<std::vector<Store>> group_stores(const Program& program) {
   std::vector<size_t> ready_at(program.buffers.size(), 0);  // the first group that may load it
   size_t after_checks = 0;
 
-  // A buffer's first stores should be the ones that fill it.
-  std::vector<Store> stores = program.stores;
-  for (auto run = stores.begin(); run != stores.end();) {
-    const auto end =
-        std::find_if(run, stores.end(), [&](const Store& s) { return s.buffer != run->buffer; });
-    std::stable_partition(run, end, [&](const Store& s) { return fills_plane(program, s); });
-    run = end;
-  }
-
-  for (const Store& store : stores) {
+  for (const Store& store : in_grouping_order(program)) {
     if (!store.is_check() && tables[store.buffer]) continue;
     const Values nodes = topological(store.roots());
     size_t position =

@@ -20,6 +20,7 @@ Program lower(const Program& program, const Variant& variant) {
       {"inline_temporaries", inline_temporaries},
       {"hoist_reductions", hoist_reductions},
       {"gather", gather},
+      {"align_domains", align_domains},
       {"merge_stores", merge_stores},
       {"inline_temporaries", inline_temporaries},
       {"place_outputs", [&](Program& p) { place_outputs(p, variant); }},

@@ -28,6 +28,9 @@ void hoist_reductions(Program& program);
 // Turns add-stores at shifted indices into reads at the inverse ones, plus edge terms.
 void gather(Program& program);
 
+// Puts loops over the same extents in the same order.
+void align_domains(Program& program);
+
 // Sums the add-stores to one place, and makes an assignment of each that is left alone.
 void merge_stores(Program& program);
 std::vector<Store> summed_by_place(const std::vector<Store>& stores);

@@ -1,0 +1,81 @@
+// A softmax needs exp(x - top) for its sum and again for its result. The first nest that computes
+// such a value keeps a row of it for the others.
+#include <algorithm>
+
+#include "compiler/cpu/plan.h"
+#include "compiler/ir/affine.h"
+
+namespace torch_ops {
+namespace {
+
+// In simple instructions: a division, and the load of its operand.
+constexpr int64_t kWorthKeeping = 7;
+// Each row that is kept competes for the first-level cache.
+constexpr size_t kMostKeptValues = 4;
+
+class Keeper {
+ public:
+  Keeper(Program& program, Region& region) : program_(program), region_(region) {}
+
+  void run() {
+    for (size_t position = 0; position < region_.nests.size(); ++position) survey(position);
+    for (size_t position = 0; position < region_.nests.size(); ++position) {
+      Rewriter rewriter(*program_.graph, [&](Value old, const Values&) {
+        const auto kept = loads_.find(old);
+        return kept != loads_.end() && first_nest_.at(old) < position ? kept->second : Value();
+      });
+      region_.nests[position].rewrite(rewriter);
+    }
+  }
+
+ private:
+  // Keeps what the nest shares with earlier ones, and notes what it could give to later ones.
+  void survey(size_t position) {
+    const Nest& nest = region_.nests[position];
+    const Values computed =
+        topological(body_of(nest.stores), [this](Value node) { return !try_to_keep(node); });
+    if (!nest.vector || nest.loops().size() > 1 || !is_axis(nest.vector)) return;
+    for (const Value node : computed) {
+      const Values& variables = node.free_variables();
+      const bool is_bound = std::all_of(variables.begin(), variables.end(), [&](Value variable) {
+        return variable == nest.vector || contains(region_.rows, variable);
+      });
+      if (node.type() == Type::Real && is_bound && node.uses(nest.vector)) {
+        first_nest_.try_emplace(node, position);
+      }
+    }
+  }
+
+  bool try_to_keep(Value node) {
+    if (loads_.count(node) != 0) return true;
+    const auto first = first_nest_.find(node);
+    if (first == first_nest_.end() || loads_.size() == kMostKeptValues) return false;
+    Nest& source = region_.nests[first->second];
+    const Value along = source.vector;
+    const auto is_repeated = [&](Value v) { return v.uses(along) && loads_.count(v) == 0; };
+    if (cost({node}, is_repeated) < kWorthKeeping) return false;
+
+    const int64_t row = program_.add_buffer({"kept", Role::Temporary, Type::Real, {along[1]}});
+    Store store = program_.assignment(row, {along}, node);
+    store.domain = source.stores[0].domain;
+    source.stores.push_back(std::move(store));
+    region_.scratch.insert(row);
+    loads_[node] = program_.load(row, {along});
+    return true;
+  }
+
+  Program& program_;
+  Region& region_;
+  std::unordered_map<Value, size_t> first_nest_;
+  ValueMap loads_;
+};
+
+}  // namespace
+
+void keep_values(Plan& plan) {
+  for (Region& region : plan.regions) {
+    if (region.nests.size() > 1) Keeper(plan.program, region).run();
+  }
+}
+
+}  // namespace torch_ops
