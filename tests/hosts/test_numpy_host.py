@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from workloads import WORKLOADS
 
 import torch_ops as to
+from benchmarks.workloads import WORKLOADS
 from torch_ops.hosts import as_numpy
 
 lib = to.Library("on_numpy", sources=["../handwritten/sources/arithmetic.cpp"])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from workloads import WORKLOADS
 
 import torch_ops as to
+from benchmarks.workloads import WORKLOADS
 from torch_ops.hosts import as_tensorflow
 
 lib = to.Library("on_tensorflow")
@@ -198,6 +198,7 @@ def test_the_cuda_wrapper_is_compiled_and_registered(ops):
 
 KERNELS = """
 import torch_ops as to
+from benchmarks.workloads import WORKLOADS
 
 lib = to.Library("saved_kernels", code='''
 void triple(torch_ops::View<const double, 1> x, torch_ops::View<double, 1> y) {
@@ -217,6 +218,7 @@ triple.register_backward(triple_backward)
 LOAD = """
 import sys
 import torch_ops as to
+from benchmarks.workloads import WORKLOADS
 import torch_ops.hosts
 assert "tensorflow" not in sys.modules
 

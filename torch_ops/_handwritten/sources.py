@@ -69,7 +69,7 @@ def _closing_bracket(code: str, start: int) -> int:
 
 def _read(path: Path) -> Text:
     try:
-        return Text(str(path), path.read_text(encoding="utf-8", errors="surrogateescape"))
+        return Text(str(path), path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
     except OSError:
         return Text(str(path), "")  # the build will say what is wrong with it
 
@@ -154,7 +154,7 @@ def read_sources(library: "Library") -> list[Source]:
     """The library's sources as they are now, so that a corrected file works at the next call."""
     sources = [Source.read(path, library) for path in dict.fromkeys(library.sources)]
     if library.code:
-        text = _inline_code(library, library.code)
+        text = _inline_code(library, library.code.removeprefix("\ufeff"))
         sources.append(Source.of(None, text, library._origin, _search_path(library)))
     return sources
 
