@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from ._build import BuildError, BuildRequest, Level, load_library, render
+from ._build.inputs import Input, unchanged
+from ._build.store import read_record
 from ._loader import _C
 from ._prebuilt import explaining_absence
 
@@ -54,6 +57,7 @@ class GeneratedKernel:
 
 # By code hash, and for good: a graph may ask for an old definition's kernel at any time.
 _implementations: dict[str, Implementation] = {}
+_built_from: dict[str, list[dict[str, Input]]] = {}
 
 
 def register(definition: Any, implementation: Implementation) -> None:
@@ -89,8 +93,18 @@ def entries(specs: Sequence[Any], functions: Sequence[str]) -> str:
 
 
 def build_kernel(spec: Any) -> None:
+    def load(path: str) -> None:
+        _C.load_kernels(path)
+        if not spec.definition.is_formula and (record := read_record(Path(path).parent)):
+            _built_from.setdefault(spec.definition.code_hash, []).append(record["inputs"])
+
     with explaining_absence(spec):
-        load_library(build_request([spec]), _C.load_kernels)
+        load_library(build_request([spec]), load)
+
+
+def is_outdated(definition: Any) -> bool:
+    """Whether a kernel that is loaded for it was built from a file that has changed since."""
+    return not all(map(unchanged, _built_from.get(definition.code_hash, ())))
 
 
 def source(spec: Any) -> str:

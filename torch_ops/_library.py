@@ -1,6 +1,7 @@
 """`to.Library`: a namespace of operators, and the decorators that define them."""
 
 import inspect
+import itertools
 import keyword
 import os
 import re
@@ -179,9 +180,14 @@ class Library:
             annotates_results=shapes is None,
         )
         file = file.encode(errors="replace").decode()
-        definition = _C.Definition.kernel(
-            name, file, signature, properties, strided, zeroed, aten, fold_batch
-        )
+        # A loaded kernel stays for good, so one whose archive or header changed needs a new hash.
+        for edition in itertools.count():
+            facts = {**properties, "edition": str(edition)}
+            definition = _C.Definition.kernel(
+                name, file, signature, facts, strided, zeroed, aten, fold_batch
+            )
+            if not _kernels.is_outdated(definition):
+                break
         return self._add(definition, implementation, stub, _place_of(stub)[1])
 
     def _add(

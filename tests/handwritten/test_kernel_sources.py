@@ -56,6 +56,17 @@ def test_flags_include_paths_and_libraries_reach_the_build(tmp_path, compile_lib
     assert "-DFACTOR=3" in "".join(capfd.readouterr())
 
 
+def test_defining_again_sees_changes_that_only_the_compiler_knows_of(tmp_path):
+    code = f"#include <value.h>\n{HEAD}void step({SCALARS}) {{ y() = kValue; }}"
+    lib = to.Library("redefined", code=code, extra_cflags=["-isystem", str(tmp_path)])
+    hashes = []
+    for value in (1, 2, 2, 1):
+        (tmp_path / "value.h").write_text(f"constexpr int kValue = {value};")
+        assert define(lib)(ONE) == value
+        hashes.append(lib.step._definition.hash)
+    assert hashes[2:] == [hashes[1], hashes[0]]
+
+
 def test_a_function_that_a_macro_defines_is_found(tmp_path):
     files = {
         "other.cpp": '// void step(int) {}\nconst char* text = "step() {";',
