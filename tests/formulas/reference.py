@@ -14,7 +14,7 @@ FOLDS = ("circular", "reflect", "replicate")
 
 
 class Undefined(Exception):
-    """The formula may raise here: an empty maximum, or a read from an empty axis."""
+    """The formula may raise here: an empty maximum, a read from an empty axis, a negative size."""
 
 
 def as_tuple(things):
@@ -169,6 +169,8 @@ def default_float64():
 def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes):
     """The outputs of `make_formula(language)`. Inputs have `ranks` named axes after their batch."""
     batch = torch.broadcast_shapes(*(x.shape[: x.dim() - r] for x, r in zip(inputs, ranks)))
+    if any(size < 0 for shape in output_shapes for size in shape):
+        raise Undefined
     language = Language(math.prod(batch))
     formula = make_formula(language)
     with default_float64():
