@@ -14,7 +14,7 @@ FOLDS = ("circular", "reflect", "replicate")
 
 
 class Undefined(Exception):
-    """The formula may raise here: an empty maximum, a read from an empty axis, a negative size."""
+    """The formula may raise here: an empty maximum, a read from an empty axis, a remainder by 0."""
 
 
 def as_tuple(things):
@@ -166,14 +166,22 @@ def default_float64():
         torch.set_default_dtype(previous)
 
 
+@contextmanager
+def undefined_division():
+    try:
+        yield
+    except (RuntimeError, ZeroDivisionError) as error:
+        if "ZeroDivisionError" not in repr(error):
+            raise
+        raise Undefined from error
+
+
 def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes):
     """The outputs of `make_formula(language)`. Inputs have `ranks` named axes after their batch."""
     batch = torch.broadcast_shapes(*(x.shape[: x.dim() - r] for x, r in zip(inputs, ranks)))
-    if any(size < 0 for shape in output_shapes for size in shape):
-        raise Undefined
     language = Language(math.prod(batch))
     formula = make_formula(language)
-    with default_float64():
+    with default_float64(), undefined_division():
         arguments = []
         for x, rank, name in zip(inputs, ranks, inspect.signature(formula).parameters):
             named = x.shape[x.dim() - rank :]

@@ -1,6 +1,6 @@
 """Random formulas against an independent evaluation: values, two orders of gradients, tangents.
 
-The source of a failing program is printed. Run one with `-m "" -k "kernels and [SEED]"`.
+The source of a failing program is printed. Run one with `-m "" -k "kernels and cpu-SEED]"`.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from tests.formulas.interpreted import interpreted
 from tests.formulas.programs import random_program
 from tests.formulas.reference import Undefined
 from tests.formulas.trials import draw_trial
+from torch_ops._build.levels import LEVELS
 
 lib = to.Library("random_programs")
 
@@ -35,13 +36,19 @@ def test_derivatives_in_the_interpreter(fifty):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=14, slow=500))
-def test_kernels(seed, device):
+def test_kernels(seed, device, monkeypatch):
+    # The periods share no factor, so that every combination comes up.
+    dtype = (torch.float64, torch.float32, torch.float64, torch.float32, torch.bfloat16)[seed % 5]
+    monkeypatch.setenv("TORCH_OPS_ISA", LEVELS[(0, 0, 0, 1, 0, 1, 2)[seed % 7] % len(LEVELS)].name)
+    options = {
+        "exact_in": dtype if dtype == torch.bfloat16 else torch.float32,
+        "repeats": seed % 3 == 1,
+    }
     program = random_program(seed)
     op = program.define(lib)
-    dtype = (torch.float64, torch.float32)[seed % 2]
     for points in (30, 3_000, 200_000):
-        draw_trial(program, seed + points, points).check(op, dtype, device)
+        draw_trial(program, seed + points, points, **options).check(op, dtype, device)
 
-    with_empty_axes = draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19))
-    with contextlib.suppress(Undefined, ZeroDivisionError):
+    with_empty_axes = draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options)
+    with contextlib.suppress(Undefined):
         with_empty_axes.check(op, dtype, device)

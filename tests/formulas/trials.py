@@ -13,7 +13,14 @@ from .programs import SIZES, RandomProgram
 LENGTHS = (1, 2, 3, 4, 5, 7, 16, 17, 33, 67, 130, 300, 1100)
 BATCHES = ((3,), (2, 3), (19,), (2, 1, 2), (40,))
 DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool}
-TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4}
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.bfloat16: 1e-2}
+
+
+def converted(x, dtype, device):
+    """A copy in which each axis of stride 0 still has stride 0."""
+    distinct = x[tuple(slice(None if stride else 1) for stride in x.stride())]
+    dtype = dtype if x.is_floating_point() else x.dtype
+    return distinct.to(device, dtype, copy=True).expand(x.shape)
 
 
 def extents(axes, sizes):
@@ -22,7 +29,7 @@ def extents(axes, sizes):
 
 @dataclass(frozen=True)
 class Trial:
-    """One call. Real tensors are float64 here, with values that float32 holds exactly."""
+    """One call. Real tensors are float64 here, with values that the dtype under test holds exactly."""
 
     program: RandomProgram
     sizes: dict[str, int]
@@ -51,16 +58,13 @@ class Trial:
         return tuple(outputs)
 
     def arguments(self, dtype, device):
-        return [
-            x.to(device, dtype if x.is_floating_point() else x.dtype, copy=True)
-            for x in self.inputs
-        ]
+        return [converted(x, dtype, device) for x in self.inputs]
 
     def reverse(self, function, dtype=torch.float64, device="cpu"):
         """The values and two orders of gradients. The gradient of a seed is the tangent."""
         inputs = self.arguments(dtype, device)
         leaves = [inputs[k].requires_grad_() for k in self.needed]
-        seeds = [seed.to(device, dtype, copy=True).requires_grad_() for seed in self.seeds.values()]
+        seeds = [converted(seed, dtype, device).requires_grad_() for seed in self.seeds.values()]
         outputs = reference.as_tuple(function(*inputs, **self.attributes))
         first = gradients([outputs[k] for k in self.seeds], leaves, seeds, create_graph=True)
         second = gradients(first, leaves + seeds, [d.to(device, dtype) for d in self.directions])
@@ -75,7 +79,9 @@ class Trial:
         inputs = self.arguments(dtype, device)
         with forward_ad.dual_level():
             for k, direction in zip(self.needed, self.directions):
-                inputs[k] = forward_ad.make_dual(inputs[k], direction.to(device, dtype))
+                inputs[k] = forward_ad.make_dual(
+                    inputs[k].contiguous(), direction.to(device, dtype)
+                )
             outputs = reference.as_tuple(function(*inputs, **self.attributes))
             return {"tangent": [forward_ad.unpack_dual(outputs[k]).tangent for k in self.seeds]}
 
@@ -93,7 +99,7 @@ class Trial:
         with torch.device("cpu"):
             expected = self.reverse(self.plain)
             # Where the inputs' last bits change a result, the rounding of float32 may too.
-            nearby = [self.nudged(r) for r in (1e-5, -1e-5)] if dtype == torch.float32 else []
+            nearby = [self.nudged(r) for r in (1e-5, -1e-5)] if dtype != torch.float64 else []
         for mode in (self.reverse, self.forward):
             for what, tensors in mode(op, dtype, device).items():
                 for k, (got, want) in enumerate(zip(tensors, expected[what], strict=True)):
@@ -126,11 +132,13 @@ def gradients(outputs, inputs, seeds, create_graph=False):
     return [torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found)]
 
 
-def draw_trial(program, seed, points, lengths=LENGTHS, batched=True):
+def draw_trial(
+    program, seed, points, lengths=LENGTHS, batched=True, exact_in=torch.float32, repeats=False
+):
     """A trial whose largest loop nest has about `points` points at most.
 
     Which gradients it needs, and how its inputs broadcast, depend on the program alone, so that
-    the trials of one program share their kernels.
+    the trials of one program share their kernels. With `repeats` some axes have stride 0.
     """
     fixed, varying = random.Random(program.name), random.Random(seed)
     generator = torch.Generator().manual_seed(seed)
@@ -138,8 +146,18 @@ def draw_trial(program, seed, points, lengths=LENGTHS, batched=True):
     def work(sizes):
         return math.prod(batch) * max(math.prod(extents(nest, sizes)) for nest in program.nests)
 
+    def is_valid(sizes):
+        return all(size >= 0 for out in program.outputs for size in extents(out.axes, sizes))
+
     def real(shape):
-        return torch.randn(shape, generator=generator, dtype=torch.float32).double()
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(exact_in).double()
+
+    def repeated(x, probability):
+        if not repeats:
+            return x
+        return x[tuple(slice(1 if fixed.random() < probability else None) for _ in x.shape)].expand(
+            x.shape
+        )
 
     def tensor(declared):
         own = tuple(fixed.choice([n, n, 1]) for n in batch) if declared.batched else ()
@@ -154,16 +172,18 @@ def draw_trial(program, seed, points, lengths=LENGTHS, batched=True):
 
     batch = fixed.choice(BATCHES) if batched and program.outputs[0].batched else ()
     draws = [{name: varying.choice(lengths) for name in SIZES} for _ in range(8)]
-    small = [sizes for sizes in draws if work(sizes) <= points]
-    sizes = max(small, key=work) if small else {name: min(*lengths[1:], 2) for name in SIZES}
+    small = [sizes for sizes in draws if work(sizes) <= points and is_valid(sizes)]
+    sizes = max(small, key=work) if small else dict.fromkeys(SIZES, 2)
     with torch.device("cpu"):
-        inputs = [tensor(declared) for declared in program.inputs]
+        inputs = [repeated(tensor(declared), 0.25) for declared in program.inputs]
         batch = torch.broadcast_shapes(
             *(x.shape[: x.dim() - len(t.axes)] for x, t in zip(inputs, program.inputs))
         )
         needed = some([k for k, t in enumerate(program.inputs) if t.kind == "real"])
         used = some([k for k, t in enumerate(program.outputs) if t.kind == "real"])
-        seeds = {k: real(batch + extents(program.outputs[k].axes, sizes)) for k in used}
+        seeds = {
+            k: repeated(real(batch + extents(program.outputs[k].axes, sizes)), 0.7) for k in used
+        }
         directions = [real(inputs[k].shape) for k in needed]
     attributes = {
         "alpha": float(torch.tensor(varying.uniform(-1, 1), dtype=torch.float32, device="cpu")),
