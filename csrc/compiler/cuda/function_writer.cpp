@@ -152,9 +152,17 @@ std::string FunctionWriter::expression(Value node) {
   if (node.kind() != Kind::Affine) return application(node);
   if (magnitudes_.is_narrow(node)) return spell_sum(node, (*this)(node.operands()));
   // Integers must wrap, and device code has no -fwrapv.
+  const auto as_word = [](int64_t number) {
+    return "uint64_t(" + (number == INT64_MIN ? "INT64_MIN" : std::to_string(number)) + ")";
+  };
   std::vector<std::string> terms;
-  for (const Value term : node.operands()) terms.push_back(as("uint64_t", term));
-  return "int64_t(" + spell_sum(node, terms) + ")";
+  for (size_t k = 0; k < node.operands().size(); ++k) {
+    const int64_t coefficient = node.coefficients()[k];
+    terms.push_back((coefficient == 1 ? "" : as_word(coefficient) + " * ") +
+                    as("uint64_t", node[k]));
+  }
+  if (node.integer() != 0) terms.push_back(as_word(node.integer()));
+  return "int64_t(" + join(terms, " + ") + ")";
 }
 
 std::string FunctionWriter::application(Value node) {

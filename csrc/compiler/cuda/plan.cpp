@@ -23,8 +23,9 @@ bool is_approximate(Value node) {
 }
 
 bool is_host_check(const Store& store) {
-  const Values roots = store.roots();
-  return store.is_check() && std::all_of(roots.begin(), roots.end(), needs_no_data);
+  if (!store.is_check()) return false;
+  const Values nodes = topological(store.roots());  // which reaches the bounds of its variables
+  return std::all_of(nodes.begin(), nodes.end(), needs_no_data);
 }
 
 // Whether the indices determine all of `unknown`, so that no two of its points meet.

@@ -2,6 +2,10 @@
 // that recomputes a value rounds it as the forward did.
 #pragma once
 
+#ifdef __NVCC__
+#pragma nv_diag_suppress 221  // a constant beyond float's range is meant to round to 0 or infinity
+#endif
+
 #include <torch_ops/detail/cuda/checks.h>
 #include <torch_ops/detail/cuda/indices.h>
 #include <torch_ops/detail/cuda/launcher.h>

@@ -1,0 +1,218 @@
+"""Operators that between them use every construct of formulas, and every kind of CUDA launch.
+
+As a script it takes a file and the names of cases, and saves their results there.
+"""
+
+import math
+import sys
+from dataclasses import dataclass, field
+
+import torch
+
+import torch_ops as to
+from benchmarks.workloads import WORKLOADS
+
+lib = to.Library("constructs")
+
+UNARY = [
+    "abs",
+    "sign",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "floor",
+    "ceil",
+    "round",
+    "detach",
+]
+
+
+@lib.formula
+def primitives(a, b, scale: float = 0.5, flip: bool = True):
+    inside = to.sigmoid(a)
+    unary = sum(getattr(to, name)(inside) * (k + 1) for k, name in enumerate(UNARY))
+    binary = to.atan2(a, b) + inside**b + a // 0.3 + a % (b * b + 1) + to.minimum(a, b) * scale
+    limits = to.clamp(a, -0.5, b) + to.maximum(a, -math.inf) + to.minimum(a, 1e300) + 1e-320
+    taken = ((a < b) | (a == 0)) & ~to.isnan(b) & flip
+    return unary + binary + limits, to.where(taken, to.sqrt(b - a), to.where(a > 99, math.nan, 0))
+
+
+@lib.formula("int64[n], [n] -> int64[n], bool[n], int64[]")
+def integers(k, x, divisor: int = -3):
+    def mixed(i):
+        hashed = (k[i] + i) * 6364136223846793005 + k[i] * k[i] * (1 << 61)
+        return hashed // divisor + k[i] % 7 + (x[i] * 1e19).long() + (to.abs(k[i]) ** 2 & ~k[i])
+
+    return mixed, lambda i: x[i] > k[i].float(), to.sum(k.shape[0], lambda i: k[i])
+
+
+@lib.formula(
+    "[..., h, w], [h, w], [h, w] -> [..., h, w]",
+    boundary={"a": ("reflect", "replicate"), "b": ("circular", "zeros"), "c": 1.5},
+)
+def boundaries(a, b, c):
+    return lambda i, j: a[i - 2, j + 1] * b[i + 1, j - 1] + a[i + 1, j] * c[i - 1, 2 * j]
+
+
+@lib.formula("[m, n] -> [n], [m], int64[m], []")
+def reductions(a):
+    m, n = a.shape
+    return (
+        lambda j: to.amin(m, lambda i: a[i, j]),
+        lambda i: to.amax(n, lambda j: a[i, j]),
+        lambda i: to.argmax(n, lambda j: a[i, j]),
+        to.sum((m, n), lambda i, j: a[i, j] ** 2),
+    )
+
+
+@lib.formula("[m, d], [n, d] -> [m]")
+def nested(x, y):
+    def distance2(i, j):
+        return to.sum(x.shape[1], lambda k: (x[i, k] - y[j, k]) ** 2)
+
+    return lambda i: to.amin(y.shape[0], lambda j: distance2(i, j))
+
+
+@lib.formula("int64[m + 1], int64[z], [z], [m] -> [m], [m]")
+def ranges(starts, columns, entries, x):
+    def row(i):
+        return to.sum(to.range(starts[i], starts[i + 1]), lambda k: entries[k] * x[columns[k]])
+
+    return row, lambda i: to.sum(to.range(0, i + 1), lambda k: x[k] * x[i])
+
+
+@lib.formula("[..., n], int64[n], [bins] -> [..., bins]", boundary="zeros")
+def stages(x, ids, prior):
+    taps = to.table([k / 40 for k in range(40)])
+    counts = to.scatter_add(prior.shape, x.shape, lambda k: ((ids[k],), x[k] * taps[k % 40]))
+    soft = to.stage(prior.shape, lambda k: to.tanh(to.erf(counts[k] / 9) + prior[k]), "circular")
+    return lambda i: soft[i - 1] * soft[i + 1] + soft[i] + soft[i + 2]
+
+
+@lib.formula("[n] -> [n // step], [n]")
+def checked(x, step: int = 3, reach: int = 1):
+    return lambda i: x[i * step + reach], lambda i: to.sum(to.range(i, i + reach), lambda k: x[k])
+
+
+@lib.formula("[..., n], [n] -> [..., n], [...]")
+def rows(x, weight):
+    top = to.amax(x.shape[0], lambda k: x[k])
+    total = to.sum(x.shape[0], lambda k: to.exp(x[k] - top))
+    return lambda i: to.exp(x[i] - top) / total * weight[i], top + to.log(total)
+
+
+@lib.formula("[m, k], [k, n] -> [m, n], [5, n]", boundary="zeros")
+def products(a, b):
+    return (
+        lambda i, j: to.sum(a.shape[1], lambda k: a[i, k] * b[k, j]),
+        lambda p, j: to.sum((6, 7), lambda k, q: b[k, j + p - q] * b[q, j]),
+    )
+
+
+@lib.formula("[n] -> int64[n]", boundary="circular")
+def large_indices(x):
+    (n,) = x.shape
+    near = lambda i: (i - 5 * n) // 7 + (3 - i) % n + i // (2 - n) + to.minimum(i, 9)
+    return lambda i: near(i) + i * 2**22 + i * i * n + (x[50 * i] > x[i * 2**31 - 1]).long()
+
+
+@dataclass(frozen=True)
+class Case:
+    op: to.Op
+    inputs: list  # tensors, and the shapes of random ones
+    dtype: torch.dtype = torch.float32
+    attributes: dict = field(default_factory=dict)
+
+    def results(self, device="cpu"):
+        """The outputs, then the gradients, from the same numbers on any device."""
+        random = torch.Generator().manual_seed(0)
+
+        def make(spec):
+            if isinstance(spec, torch.Tensor):
+                return spec.to(device)
+            return torch.randn(spec, generator=random, device="cpu").to(device, self.dtype)
+
+        inputs = [make(spec) for spec in self.inputs]
+        reals = [x.requires_grad_() for x in inputs if x.is_floating_point()]
+        outputs = self.op(*inputs, **self.attributes)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        smooth = [y for y in outputs if y.requires_grad]
+        seeds = [make(y.shape) for y in smooth]
+        gradients = torch.autograd.grad(smooth, reals, seeds) if smooth else ()
+        return [tensor.detach().cpu() for tensor in (*outputs, *gradients)]
+
+    def assert_like_cpu(self, results):
+        # Sums differ in their order, and the math libraries in their last bits.
+        tolerance = max(2 * torch.finfo(self.dtype).eps, torch.finfo(self.dtype).eps ** 0.7)
+        for got, wanted in zip(results, self.results("cpu"), strict=True):
+            if not wanted.is_floating_point():
+                assert torch.equal(got, wanted)
+                continue
+            scale = wanted.nan_to_num(0, 0, 0).abs().max().item() if wanted.numel() else 0
+            torch.testing.assert_close(got, wanted, rtol=tolerance, atol=tolerance * scale)
+
+
+def ids(count, bound):
+    return torch.arange(count) * 7919 % bound
+
+
+ROW_STARTS = torch.tensor([0, 0, 3, 700, 701, 701, 733])
+
+# The sizes give teams within a warp, across a block and across blocks, along either axis.
+CASES = {
+    "primitives": Case(primitives, [(3, 701), (701,)]),
+    "primitives-float64": Case(primitives, [(1301,), (1301,)], torch.float64),
+    "integers": Case(integers, [ids(1500, 201) - 100, (1500,)]),
+    "boundaries": Case(boundaries, [(3, 19, 37), (19, 37), (19, 37)]),
+    "boundaries-thin": Case(boundaries, [(3, 1, 2), (1, 2), (1, 2)]),
+    "boundaries-empty": Case(boundaries, [(0, 4, 5), (4, 5), (4, 5)]),
+    "reductions": Case(reductions, [(45, 70)]),
+    "reductions-wide": Case(reductions, [(2, 20011)]),
+    "reductions-tall": Case(reductions, [(1201, 37)]),
+    "reductions-single": Case(reductions, [(1, 1)]),
+    "reductions-float16": Case(reductions, [(45, 300)], torch.float16),
+    "nested": Case(nested, [(33, 5), (150, 5)]),
+    "nested-deep": Case(nested, [(3, 300), (4, 300)]),
+    "ranges": Case(ranges, [ROW_STARTS, ids(733, 6), (733,), (6,)]),
+    "stages": Case(stages, [(2, 900), ids(900, 23), (23,)]),
+    "stages-bfloat16": Case(stages, [(2, 900), ids(900, 23).int(), (23,)], torch.bfloat16),
+    "checked": Case(checked, [(1000,)], attributes={"step": 7}),
+    "rows-short": Case(rows, [(301, 3), (3,)]),
+    "rows": Case(rows, [(11, 700), (700,)]),
+    "rows-split": Case(rows, [(2, 17001), (17001,)]),
+    "products": Case(products, [(9, 70), (70, 41)]),
+    "products-thin": Case(products, [(1, 2), (2, 1)]),
+    "large_indices": Case(large_indices, [(2501,)]),
+}
+
+WORKLOAD_SHAPES = {
+    "swiglu": [(13, 301)] * 2,
+    "mish": [(13, 301)],
+    "heat": [(2, 23, 67)] * 2,
+    "wave": [(11, 10, 37)] * 3,
+    "rms_norm": [(70, 300), (300,)],
+    "gauss_sum": [(130, 3), (601, 3), (601,)],
+    "correlation": [(2, 18, 6, 19)] * 2,
+    "resample": [(3, 19, 37), (19, 37), (19, 37)],
+}
+WORKLOAD_CASES = {
+    name: Case(WORKLOADS[name].define(lib), shapes) for name, shapes in WORKLOAD_SHAPES.items()
+}
+ALL_CASES = CASES | WORKLOAD_CASES
+
+if __name__ == "__main__":
+    torch.save({name: ALL_CASES[name].results() for name in sys.argv[2:]}, sys.argv[1])

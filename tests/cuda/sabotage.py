@@ -1,0 +1,12 @@
+"""As a script, runs a case after replacing one text by another in its source."""
+
+import sys
+
+from tests.cuda.constructs import ALL_CASES
+from torch_ops import _kernels
+
+if __name__ == "__main__":
+    case, old, new = sys.argv[1:]
+    render = _kernels.render
+    _kernels.render = lambda *names, **values: render(*names, **values).replace(old, new)
+    ALL_CASES[case].results()
