@@ -121,7 +121,8 @@ def values_and_gradients(function, arguments, dtype):
     arguments = [a.to(dtype).requires_grad_() if a.is_floating_point() else a for a in arguments]
     outputs = function(*arguments)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    seeds = [torch.linspace(-1, 2, o.numel()).reshape(o.shape).to(dtype) for o in outputs]
+    generator = torch.Generator().manual_seed(1)
+    seeds = [torch.randn(o.shape, generator=generator).to(dtype) for o in outputs]
     gradients = torch.autograd.grad(outputs, [a for a in arguments if a.requires_grad], seeds)
     return [tensor.detach().double() for tensor in (*outputs, *gradients)]
 

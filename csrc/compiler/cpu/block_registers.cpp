@@ -13,6 +13,8 @@ constexpr int64_t kMostSums = 10;
 constexpr int64_t kLongestJam = 4;
 // In simple instructions: a loop body beyond this has enough of its own to overlap.
 constexpr int64_t kLightBody = 64;
+constexpr int64_t kLongChain = 32;
+constexpr int64_t kLargestBody = 400;
 
 // The innermost loop's work.
 struct Body {
@@ -82,10 +84,30 @@ void jam_best_row(Plan& plan, Region& region) {
   }
 }
 
-int registers_for(const Nest& nest) {
+// A long chain of dependent operations leaves the core idle unless others run beside it.
+int registers_for_chain(const Body& body) {
+  std::unordered_map<Value, int64_t> chains;
+  int64_t longest = 0;
+  for (const Value node : body.nodes) {
+    int64_t before = 0;
+    for (const Value operand : node.operands()) before = std::max(before, chains[operand]);
+    longest = std::max(longest, chains[node] = before + own_cost(node));
+  }
+  int registers = 1;
+  while (registers < 4 && longest >= kLongChain * registers &&
+         2 * body.cost * registers <= kLargestBody) {
+    registers *= 2;
+  }
+  return registers;
+}
+
+int registers_for(const Region& region, const Nest& nest) {
   const Body body(nest);
   const bool is_short = fixed_extent(nest.vector).value_or(INT64_MAX) < 32;
-  if (body.sums == 0 || body.gathers || is_short || body.cost > kLightBody) return 1;
+  if (body.gathers || is_short) return 1;
+  // Only a loop that stands alone is likely to be long enough for its tail not to matter.
+  if (body.sums == 0) return region.rows.empty() ? registers_for_chain(body) : 1;
+  if (body.cost > kLightBody) return 1;
   // A sum across lanes is often over a short row, where wider vectors are mostly masked.
   if (body.sums == 1 && !body.sums_across_lanes && body.cost < kLightBody / 4) return 4;
   return 2 * body.sums <= kMostSums ? 2 : 1;
@@ -97,7 +119,7 @@ void block_registers(Plan& plan) {
   for (Region& region : plan.regions) {
     if (region.is_split) jam_best_row(plan, region);
     for (Nest& nest : region.nests) {
-      if (nest.vector) nest.registers = registers_for(nest);
+      if (nest.vector) nest.registers = registers_for(region, nest);
     }
   }
 }

@@ -21,6 +21,7 @@ struct Loops {
   std::vector<Update> updates;
   std::vector<std::string> spills;  // code that ends a run of terms
   bool is_split = false;
+  std::map<int64_t, Value> prefetches;
 };
 
 bool is_long(Values::const_iterator first, Values::const_iterator last) {
@@ -54,7 +55,7 @@ class NestWriter {
                        std::any_of(nest.stores.begin(), nest.stores.end(), [](const Store& store) {
                          return store.combine == Combine::Max || store.combine == Combine::Min;
                        });
-    Loops loops{{}, {}, flat_updates(program_, nest), {}, region.is_split};
+    Loops loops{{}, {}, flat_updates(program_, nest), {}, region.is_split, nest.prefetches};
     loops.variables = nest.loops();
     loops.vector = nest.vector;
     write_loops(loops, 0);
@@ -100,6 +101,10 @@ class NestWriter {
   // Writes the loops from `depth` inwards, with the sums that run over exactly those.
   void write_loops(Loops loops, size_t depth) {
     if (depth == loops.variables.size()) {
+      for (const auto& [buffer, offset] : loops.prefetches) {
+        values_.line("prefetch<L>(address(" +
+                     join({values_.identifiers().buffers[buffer], values_.scalar(offset)}) + "));");
+      }
       stores_.write_terms(loops.updates);
       for (const std::string& spill : loops.spills) values_.line(spill);
       return;

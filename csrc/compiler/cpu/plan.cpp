@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/build.h"
 #include "compiler/schedule/access.h"
 #include "compiler/schedule/group_stores.h"
 
@@ -19,6 +20,7 @@ void Nest::rewrite(Rewriter& rewriter) {
   for (Value& loop : outer) loop = rewriter(loop);
   vector = rewriter(vector);
   for (Value& loop : inner) loop = rewriter(loop);
+  for (auto& entry : prefetches) entry.second = rewriter(entry.second);
 }
 
 size_t indexed_depth(const Store& store, const Values& loops) {
@@ -31,6 +33,15 @@ bool sums_in_registers(const Store& store, const Values& loops) {
   return std::all_of(loops.begin(),
                      loops.begin() + static_cast<ptrdiff_t>(indexed_depth(store, loops)),
                      [&store](Value loop) { return any_uses(store.indices, loop); });
+}
+
+Value flat_offset(Graph& graph, const Values& indices, const Values& shape) {
+  Value offset = graph.integer(0);
+  Value stride = graph.integer(1);
+  for (size_t axis = indices.size(); axis-- > 0; stride = stride * shape[axis]) {
+    offset = offset + indices[axis] * stride;
+  }
+  return offset;
 }
 
 Values body_of(const std::vector<Store>& stores) {
@@ -60,6 +71,7 @@ Plan plan_loops(const Program& lowered, const Variant& variant) {
   initialize(plan);
   split_loops(plan);
   block_registers(plan);
+  prefetch_rows(plan);
   return plan;
 }
 

@@ -1,6 +1,7 @@
 // A lowered program's stores arranged in loops for the CPU, and the passes that arrange them.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 
@@ -15,9 +16,10 @@ struct Nest {
   Values outer;
   Value vector;  // null for scalar code, which runs once per row
   Values inner;
-  int registers = 1;             // in each vector
-  std::set<int64_t> overwrites;  // buffers whose elements this nest writes first, once each
-  std::set<int64_t> clears;      // buffers to fill with their identity beforehand
+  int registers = 1;                    // in each vector
+  std::set<int64_t> overwrites;         // buffers whose elements this nest writes first, once each
+  std::set<int64_t> clears;             // buffers to fill with their identity beforehand
+  std::map<int64_t, Value> prefetches;  // the flat offset in each buffer
 
   Values loops() const;
   void rewrite(Rewriter& rewriter);  // the stores' values, and the loops' bounds with them
@@ -65,6 +67,9 @@ void jam(Nest& nest, Value& loop, int64_t factor);
 // Unrolls and jams a row loop that loads ignore, and widens vectors until sums overlap.
 void block_registers(Plan& plan);
 
+// Prefetches the rows that fused nests will need next, and those that data choose.
+void prefetch_rows(Plan& plan);
+
 // How many leading `loops` the store's indices depend on.
 size_t indexed_depth(const Store& store, const Values& loops);
 
@@ -74,6 +79,9 @@ bool sums_in_registers(const Store& store, const Values& loops);
 // The axis of a buffer that vectors along `variable` would run along after a transposition, if
 // the access is strided without one and a loop of `domain` repeats it.
 std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& domain);
+
+// A sum with a term for each axis, so that each is computed in the loop that it varies in.
+Value flat_offset(Graph& graph, const Values& indices, const Values& shape);
 
 // Every value of the stores but their domains.
 Values body_of(const std::vector<Store>& stores);

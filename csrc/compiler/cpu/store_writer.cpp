@@ -9,16 +9,6 @@
 namespace torch_ops {
 namespace {
 
-// A sum with a term for each axis, so that each is computed in the loop that it varies in.
-Value flat_offset(Graph& graph, const Values& indices, const Values& shape) {
-  Value offset = graph.integer(0);
-  Value stride = graph.integer(1);
-  for (size_t axis = indices.size(); axis-- > 0; stride = stride * shape[axis]) {
-    offset = offset + indices[axis] * stride;
-  }
-  return offset;
-}
-
 std::string combined(Combine combine, const std::string& a, const std::string& b) {
   if (combine == Combine::Add) return a + " + " + b;
   return (combine == Combine::Max ? "maximum(" : "minimum(") + a + ", " + b + ")";

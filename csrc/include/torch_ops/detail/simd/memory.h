@@ -20,6 +20,14 @@ TORCH_OPS_INLINE T* address(T* p, int64_t offset) {
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(p) + offset * sizeof(T));
 }
 
+// Asks for a vector's worth of elements, which need not exist.
+template <class L, class S>
+TORCH_OPS_INLINE void prefetch(const S* p) {
+  constexpr int kLine = 64 / sizeof(S);
+#pragma GCC unroll 8
+  for (int k = 0; k < L::count; k += kLine) __builtin_prefetch(address(p, k), 0, 2);
+}
+
 // Whether the target has masked instructions for S in the lanes of V.
 template <class V, class S>
 inline constexpr bool kMaskable = native::kMaskedMemory && sizeof(S) * V::kWidth == kRegisterBytes;

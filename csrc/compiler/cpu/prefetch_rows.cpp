@@ -1,0 +1,111 @@
+// Asks early for the rows that the hardware cannot foresee. Prefetching any others only slows it.
+#include <algorithm>
+
+#include "compiler/cpu/plan.h"
+#include "compiler/ir/affine.h"
+#include "compiler/ir/build.h"
+#include "compiler/schedule/access.h"
+
+namespace torch_ops {
+namespace {
+
+// In elements: a longer row would leave the cache before its turn.
+constexpr int64_t kLongestRow = 1 << 15;
+constexpr int64_t kRowsAhead = 8;
+// In simple instructions: looking ahead computes an index twice.
+constexpr int64_t kCheapIndex = 4;
+
+std::optional<size_t> busiest(const Region& region) {
+  std::optional<size_t> found;
+  int64_t most = 0;
+  for (size_t position = 0; position < region.nests.size(); ++position) {
+    const Nest& nest = region.nests[position];
+    if (!nest.vector || nest.loops().size() > 1 || !is_axis(nest.vector)) continue;
+    const int64_t own = cost(body_of(nest.stores), [&](Value v) { return v.uses(nest.vector); });
+    if (own >= most) std::tie(found, most) = std::pair(position, own + 1);
+  }
+  return found;
+}
+
+// Fused nests take turns to wait for memory and to compute. The two overlap if the busiest nest
+// asks for the rows of the others.
+void prefetch_for_others(const Program& program, Region& region, size_t busy) {
+  Graph& graph = *program.graph;
+  Nest& host = region.nests[busy];
+  Values element = region.rows;
+  element.push_back(host.vector);
+  const Value length = host.vector[1];
+  const Value next_row = select(less(graph.integer(kLongestRow), length), graph.integer(0), length);
+
+  std::set<int64_t> seen = region.scratch;
+  for (size_t position = 0; position < region.nests.size(); ++position) {
+    const auto note = [&](int64_t buffer, const Values& indices) {
+      if (indices != element || !seen.insert(buffer).second) return;
+      const Value here = flat_offset(graph, indices, program.buffers[buffer].shape);
+      if (position != busy) host.prefetches[buffer] = position < busy ? here + next_row : here;
+    };
+    for (const Store& store : region.nests[position].stores) {
+      for (const Value load : loads_of(store)) note(load.integer(), load.operands());
+      note(store.buffer, store.indices);
+    }
+  }
+}
+
+// The loop along which to look ahead of `indices`, and how far.
+std::optional<ValueMap> look_ahead(const Region& region, const Nest& nest, const Values& indices) {
+  const auto last_used = [&indices](const Values& loops) {
+    const auto found = std::find_if(loops.rbegin(), loops.rend(),
+                                    [&indices](Value loop) { return any_uses(indices, loop); });
+    return found == loops.rend() ? Value() : *found;
+  };
+  const Value inner = last_used(nest.inner);
+  Value outer = last_used(nest.outer);
+  if (!outer) outer = last_used(region.rows);
+  const bool is_tied = outer && bounds_use(nest.inner, outer);
+  const Value loop = outer && !is_tied ? outer : inner;
+  if (!loop) return std::nullopt;
+  const int64_t distance = inner && loop != inner ? 1 : kRowsAhead;
+  return ValueMap{{loop, loop + loop.graph().integer(distance)}};
+}
+
+// Rows that data choose, as in `table[ids[i], k]`.
+void prefetch_chosen_rows(const Program& program, const Region& region, Nest& nest) {
+  Values loops = nest.loops();
+  loops.insert(loops.end(), region.rows.begin(), region.rows.end());
+  const auto is_plain = [&loops](Value index) {
+    const Values& used = index.free_variables();
+    return index.node().reduce_depth == 0 &&
+           std::all_of(used.begin(), used.end(), [&](Value v) { return contains(loops, v); });
+  };
+  const auto note = [&](int64_t buffer, const Values& indices) {
+    if (indices.size() < 2 || indices.back() != nest.vector) return;
+    const Values row(indices.begin(), indices.end() - 1);
+    const bool is_chosen =
+        std::any_of(row.begin(), row.end(), [](Value index) { return index.node().has_load; });
+    if (!is_chosen || any_uses(row, nest.vector) ||
+        !std::all_of(row.begin(), row.end(), is_plain) || cost(row) > kCheapIndex) {
+      return;
+    }
+    if (const std::optional<ValueMap> ahead = look_ahead(region, nest, row)) {
+      nest.prefetches[buffer] =
+          flat_offset(*program.graph, substitute(indices, *ahead), program.buffers[buffer].shape);
+    }
+  };
+  for (const Store& store : nest.stores) {
+    for (const Value load : loads_of(store)) note(load.integer(), load.operands());
+    if (!store.is_check()) note(store.buffer, store.indices);
+  }
+}
+
+}  // namespace
+
+void prefetch_rows(Plan& plan) {
+  for (Region& region : plan.regions) {
+    if (const auto busy = busiest(region)) prefetch_for_others(plan.program, region, *busy);
+    for (Nest& nest : region.nests) {
+      if (nest.vector) prefetch_chosen_rows(plan.program, region, nest);
+    }
+  }
+}
+
+}  // namespace torch_ops
