@@ -136,6 +136,11 @@ def test_a_float_attribute_is_never_truncated_silently():
         scale(ONE, 0.7)
 
 
+def test_a_returned_status_is_never_dropped_silently():
+    with pytest.raises(to.BuildError, match="the result would be lost"):
+        define(to.Library("status", code=f"{HEAD}int step({SCALARS}) {{ return 1; }}"))(ONE)
+
+
 def test_an_undefined_symbol_is_a_build_error():
     code = f"{HEAD}float lost(); void step({SCALARS}) {{ y() = lost(); }}"
     with pytest.raises(to.BuildError, match="lost"):
@@ -155,3 +160,5 @@ def test_bad_definitions_raise_at_once():
         define(lib, function="step(); //")
     with pytest.raises(ValueError, match="sources= or code="):
         define(to.Library("no_code"))
+    with pytest.raises(ValueError, match=r"nowhere\.cpp, which is missing"):
+        define(to.Library("no_file", sources=["nowhere.cpp"]))

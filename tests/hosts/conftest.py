@@ -57,6 +57,15 @@ def ops():
     @lib.kernel(aten=True, function="square")
     def with_aten(x) -> torch.Tensor: ...
 
+    @lib.formula
+    def two_multiples(x):
+        return 2 * x, 3 * x
+
+    @lib.formula
+    def first_slope(grad_out0):
+        return 2 * grad_out0
+
+    two_multiples.register_backward(first_slope)
     weigh.register_backward(weigh_backward)
     add_mul_div.register_backward(add_mul_div_backward)
     square.register_backward(square_slope)

@@ -214,6 +214,21 @@ def test_a_gradient_that_numpy_cannot_have_is_refused(ops, name, args, message):
         as_numpy(getattr(ops, name)).vjp(*args)
 
 
+def test_a_gradient_that_the_backward_does_not_take_is_not_dropped(ops):
+    _, pullback = as_numpy(ops.two_multiples).vjp(X)
+    assert_array_equal(pullback(X, None)[0], 2 * X)
+    with pytest.raises(RuntimeError, match="no parameter grad_out1"):
+        pullback(X, X)
+
+
+def test_a_failed_build_is_a_build_error():
+    @to.Library("numpy_broken", code="void broken() { nope; }").kernel(" -> [1]")
+    def broken(): ...
+
+    with pytest.raises(to.BuildError, match="nope"):
+        as_numpy(broken)()
+
+
 def test_a_backward_of_the_wrong_shape_names_the_input():
     @lib.kernel("[n] -> [n]")
     def square(x): ...

@@ -1,5 +1,9 @@
+import functools
+import os
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import torch_ops as to
@@ -95,6 +99,23 @@ def test_forward_mode_and_sparse_gradients(tf, ops):
     assert tape.gradient(picked, x).numpy().tolist() == [0, 4]
 
 
+def test_jacobians_datasets_and_keras_models(tf, ops):
+    product, x = as_tensorflow(ops.product), tf.constant([1.0, 2.0], tf.float64)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = product(x, x)
+    assert tape.jacobian(y, x).numpy().tolist() == [[2, 0], [0, 4]]
+    squares = tf.data.Dataset.from_tensors(x).repeat(3).map(lambda v: product(v, v), 2)
+    assert [v.tolist() for v in squares.as_numpy_iterator()] == [[1, 4]] * 3
+
+    layers = tf.keras.layers
+    dense = layers.Dense(1, use_bias=False, kernel_initializer="ones", dtype="float64")
+    model = tf.keras.Sequential([dense, layers.Lambda(lambda v: product(v, v), dtype="float64")])
+    model.compile(tf.keras.optimizers.SGD(0.01), "mse", jit_compile=False)
+    model.fit(np.ones((40, 1)), np.full((40, 1), 4.0), batch_size=1, verbose=0)
+    assert_allclose(dense.kernel.numpy(), 2, atol=1e-3)
+
+
 def test_it_is_one_real_node_with_inferred_shapes(tf):
     @lib.formula("[..., h, w] -> [..., h - k, 2 * w]")
     def crop(x, k: int):
@@ -127,22 +148,26 @@ def test_dtypes_numbers_and_attributes(tf, ops):
     assert (taken.numpy().tolist(), largest.dtype, int(largest)) == ([2, 0], tf.int64, 2)
 
 
-def test_a_kernel_runs_on_tensorflows_threads(tf):
+def test_a_kernel_runs_on_tensorflows_threads_and_not_on_pytorchs(tf, request):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
     code = """
-    #include <pthread.h>
-    void thread_names(torch_ops::View<uint8_t, 2> names) {
-      torch_ops::parallel_for(0, names.size(0), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          pthread_getname_np(pthread_self(), reinterpret_cast<char*>(&names(i, 0)), 16);
-        }
+    #include <unistd.h>
+    void thread_ids(torch_ops::View<const float, 1>, torch_ops::View<int32_t, 1> ids) {
+      torch_ops::parallel_for(0, ids.size(0), [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) ids(i) = gettid();
+        usleep(300000);  // so that one thread cannot take both tasks
       });
     }"""
 
-    @to.Library("tensorflow_threads", code=code).kernel(" -> uint8[2, 16]")
-    def thread_names(): ...
+    # With no input, TensorFlow would fold it into a constant on one thread.
+    @to.Library("tensorflow_threads", code=code).kernel("[n] -> int32[n]")
+    def thread_ids(x): ...
 
-    names = [bytes(row) for row in as_tensorflow(thread_names)().numpy()]
-    assert any(name.startswith(b"tf_") for name in names), names
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    assert len(set(thread_ids(torch.ones(2)).tolist())) == 1
+    assert len(set(as_tensorflow(thread_ids)(tf.ones(2)).numpy())) == 2
 
 
 X = np.ones(4)
@@ -186,6 +211,20 @@ def test_a_gradient_that_tensorflow_cannot_have_is_refused(tf, ops, name, args, 
         y = as_tensorflow(getattr(ops, name))(x, *args)
     with pytest.raises(NotImplementedError, match=message):
         tape.gradient(y, x)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_gradient_that_the_backward_does_not_take_is_not_dropped(tf, ops, traced):
+    def gradient(x, output):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = as_tensorflow(ops.two_multiples)(x)[output]
+        return tape.gradient(y, x)
+
+    function = tf.function(gradient, autograph=False) if traced else gradient
+    assert_allclose(function(tf.constant(X), 0), 2 * X)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no parameter grad_out1"):
+        function(tf.constant(X), 1)
 
 
 def test_the_cuda_wrapper_is_compiled_and_registered(ops):

@@ -52,7 +52,7 @@ def _describe_call(function: str, arguments: list[Argument], operator: str) -> d
     return {
         "arguments": arguments,
         "mismatch": f"the parameters do not fit the operator {operator}, which calls "
-        f"{function}({declaration}). Change one of them, or restrict dtypes=",
+        f"{function}({declaration}). Change one of them, or set dtypes= or function=",
         "float_checks": [
             {
                 "arguments": ["probe" if a is attribute else a.variable for a in arguments],
@@ -197,6 +197,8 @@ def kernel(
             f"the library {library.name} has no C++ for lib.kernel; give it sources= or code="
         )
     for path in library.sources:
+        if not path.is_file():
+            raise ValueError(f"the library {library.name} has the source {path}, which is missing")
         if re.search(r'["\r\n]', str(path)):
             raise ValueError(f"C++ cannot include a path with a quote or a newline: {str(path)!r}")
 

@@ -9,6 +9,8 @@ from .._loader import _C
 from .._op import Op, find_op
 from ._arguments import is_differentiable
 
+_OUTPUT_GRADIENT = 2  # a kind of `Rule.places`
+
 _callees: dict[str, "Callee"] = {}
 
 
@@ -61,6 +63,10 @@ class Callee:
     def split(self, values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The values of the parameters, as the tensors and the attributes."""
         pairs = list(zip(self.parameters, values))
+        for parameter, value in pairs:
+            if value is None and parameter.type == "Tensor":
+                message = f"expected a tensor for '{parameter.name}', but got None"
+                raise TypeError(self.located(message))
         return [v for p, v in pairs if p.is_tensor], [v for p, v in pairs if not p.is_tensor]
 
     def visible(self, outputs: Sequence[Any]) -> list[Any]:
@@ -106,6 +112,17 @@ class Rule:
         """The values of the backward's parameters."""
         own = [(tensors if p.is_tensor else attributes)[p.index] for p in self.forward.parameters]
         return [(own, outputs, gradients)[kind][index] for kind, index in self.places]
+
+    def ignored(self, dtypes: Sequence[str]) -> list[int]:
+        """Those of the outputs, of these dtypes, whose gradient the backward would lose."""
+        taken = {index for kind, index in self.places if kind == _OUTPUT_GRADIENT}
+        return [k for k, dtype in enumerate(dtypes) if k not in taken and is_differentiable(dtype)]
+
+    def lost_gradient(self, output: int) -> str:
+        return self.forward.located(
+            f"a gradient arrived for its result {output}, but its backward has no parameter "
+            f"grad_out{output}; add one"
+        )
 
     def assign(self, results: Sequence[Any], dtypes: Sequence[str | None]) -> dict[int, Any]:
         """Which of the backward's results belongs to which of the inputs, of those dtypes."""

@@ -135,6 +135,9 @@ def _derived_gradients(
 def _registered_gradients(
     rule: Rule, arrays: list[Any], attributes: list[Any], outputs: Sequence[Any], seeds: list[Any]
 ) -> dict[int, np.ndarray]:
+    for k in rule.ignored([_dtype_name(output) for output in outputs]):
+        if seeds[k] is not None:
+            raise RuntimeError(rule.lost_gradient(k))
     seeds = [np.zeros(o.shape, o.dtype) if s is None else s for o, s in zip(outputs, seeds)]
     values = rule.arguments(arrays, attributes, outputs, seeds)
     results = _run(rule.backward, *_convert(rule.backward, values))

@@ -178,6 +178,12 @@ def _sum_to_input(rule: Rule, index: int, gradient: Any, tensor: Any) -> Any:
 def _registered_gradients(
     rule: Rule, tensors: list[Any], attributes: list[Any], outputs: Sequence[Any], seeds: list[Any]
 ) -> dict[int, Any]:
+    # An unused output has a gradient too, so only its values tell whether anything would be lost.
+    checks = [
+        tf.debugging.Assert(tf.reduce_all(tf.equal(seeds[k], 0)), [rule.lost_gradient(k)])
+        for k in rule.ignored([output.dtype.name for output in outputs])
+        if seeds[k] is not None
+    ]
     seeds = [tf.zeros_like(o) if seed is None else seed for o, seed in zip(outputs, seeds)]
     backward = rule.backward
     values = rule.arguments(tensors, attributes, outputs, seeds)
@@ -186,7 +192,8 @@ def _registered_gradients(
         for p, v in zip(backward.parameters, values)
         if not p.is_tensor
     ]
-    results = _apply(backward, backward.split(values)[0], cast)
+    with tf.control_dependencies([check for check in checks if check is not None]):
+        results = _apply(backward, backward.split(values)[0], cast)
     gradients = rule.assign(results, [None if t is None else t.dtype.name for t in tensors])
     return {k: _sum_to_input(rule, k, gradient, tensors[k]) for k, gradient in gradients.items()}
 

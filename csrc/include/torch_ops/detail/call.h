@@ -70,6 +70,16 @@ template <class Probe>
 inline constexpr bool kTakesInteger =
     std::is_invocable_v<Probe, AnyInteger> && !std::is_invocable_v<Probe, Unconvertible>;
 
+// Also true if the call is ill-formed, which is reported on its own.
+template <class Function, class... Arguments>
+constexpr bool returns_nothing() {
+  if constexpr (std::is_invocable_v<Function, Arguments...>) {
+    return std::is_void_v<std::invoke_result_t<Function, Arguments...>>;
+  } else {
+    return true;
+  }
+}
+
 #ifdef __CUDACC__
 inline void check_launch() {
   const cudaError_t error = cudaGetLastError();
