@@ -6,10 +6,19 @@ from torch._C._functorch import current_level as vmap_level
 
 from . import _kernels
 from ._compile import note_tracing
+from ._dtensor import call_on_shards
 from ._rules import call_backward, call_fake
 from ._trace import observe
 
-__all__ = ["build_kernel", "call_backward", "call_fake", "note_tracing", "observe", "vmap_level"]
+__all__ = [
+    "build_kernel",
+    "call_backward",
+    "call_fake",
+    "call_on_shards",
+    "note_tracing",
+    "observe",
+    "vmap_level",
+]
 
 
 def build_kernel(spec: Any) -> None:

@@ -31,10 +31,6 @@ py::list to_python(const Stack& arguments) {
   return objects;
 }
 
-py::object definition_of(const Function& function) {
-  return py::cast(std::const_pointer_cast<Definition>(function.definition()));
-}
-
 // Python has made `results` a list of lists of tensors or None.
 TensorLists from_python(const py::handle results) {
   TensorLists lists;
@@ -48,18 +44,27 @@ TensorLists from_python(const py::handle results) {
   return lists;
 }
 
+std::optional<TensorLists> ask(const char* question, const Function& function,
+                               const Stack& arguments) {
+  const py::gil_scoped_acquire gil;
+  const auto definition = std::const_pointer_cast<Definition>(function.definition());
+  const py::object results = answers.attr(question)(definition, to_python(arguments));
+  return results.is_none() ? std::nullopt : std::optional(from_python(results));
+}
+
 class PythonEmbedder final : public Embedder {
  public:
   TensorLists call_backward(const Function& forward, const Stack& arguments) override {
-    const py::gil_scoped_acquire gil;
-    return from_python(answers.attr("call_backward")(definition_of(forward), to_python(arguments)));
+    return ask("call_backward", forward, arguments).value();
   }
 
   std::optional<TensorLists> call_fake(const Function& function, const Stack& arguments) override {
-    const py::gil_scoped_acquire gil;
-    const py::object results =
-        answers.attr("call_fake")(definition_of(function), to_python(arguments));
-    return results.is_none() ? std::nullopt : std::optional(from_python(results));
+    return ask("call_fake", function, arguments);
+  }
+
+  std::optional<TensorLists> call_on_shards(const Function& function,
+                                            const Stack& arguments) override {
+    return ask("call_on_shards", function, arguments);
   }
 
   int64_t vmap_level() override {

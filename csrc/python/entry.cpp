@@ -16,6 +16,8 @@ namespace {
 using Objects = c10::SmallVector<PyObject*, 8>;
 using Value = std::optional<c10::IValue>;  // empty if the object does not fit
 
+py::handle no_torch_function;  // the method of subclasses that override none
+
 bool is_instance(PyObject* object, const char* module, const char* type) {
   return py::isinstance(object, py::module_::import(module).attr(type));
 }
@@ -127,7 +129,9 @@ bool has_torch_function(PyObject* object) {
       PyBool_Check(object) || object == Py_None) {
     return false;
   }
-  return py::hasattr(py::type::handle_of(object), "__torch_function__");
+  const py::object method =
+      py::getattr(py::type::handle_of(object), "__torch_function__", no_torch_function);
+  return !method.is(no_torch_function);
 }
 
 bool overrides_torch_functions(PyObject* object) {
@@ -266,6 +270,10 @@ py::object make_entry(const std::string& registered_name, py::object overload, p
 
 }  // namespace
 
-void bind_entry(py::module_& module) { module.def("make_entry", &make_entry); }
+void bind_entry(py::module_& module) {
+  py::object disabled = py::module_::import("torch._C").attr("_disabled_torch_function_impl");
+  no_torch_function = disabled.release();
+  module.def("make_entry", &make_entry);
+}
 
 }  // namespace torch_ops

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "runtime/compat.h"
+#include "runtime/compiled_autograd.h"
 #include "runtime/gradients.h"
 
 namespace torch_ops {
@@ -90,13 +91,26 @@ class CallNode final : public compat::Node {
     for (SavedVariable& variable : saved_) variable.reset_data();
   }
 
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& arguments) const override {
+    collect_for_compiler(arguments, tape_, saved_, wanted());
+  }
+
+  variable_list apply_with_saved(const variable_list& seeds,
+                                 torch::dynamo::autograd::SwapSavedVariables& swapper) override {
+    return record_for_compiler(swapper, *this, tape_, saved_, wanted(), seeds);
+  }
+
  private:
   variable_list apply(variable_list&& seeds) override {
-    Mask wanted;
-    for (size_t k = 0; k < num_outputs(); ++k) wanted += task_should_compute_output(k) ? '1' : '0';
-    variable_list results = gradients(tape_, unpack(), seeds, wanted);
+    variable_list results = gradients(tape_, unpack(), seeds, wanted());
     if (tape_.rule == nullptr) VanishingNode::tie(results, next_edges());
     return results;
+  }
+
+  Mask wanted() const {
+    Mask mask;
+    for (size_t k = 0; k < num_outputs(); ++k) mask += task_should_compute_output(k) ? '1' : '0';
+    return mask;
   }
 
   Tensors unpack() {
@@ -110,7 +124,7 @@ class CallNode final : public compat::Node {
   }
 
   const Tape tape_;
-  c10::SmallVector<SavedVariable, 2> saved_;
+  SavedVariables saved_;
 };
 
 void record(const Call& call, const TensorLists& results) {

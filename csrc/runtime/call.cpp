@@ -195,7 +195,9 @@ bool are_plain(at::TensorList tensors) {
                                        Key::AutocastCPU,   Key::AutocastCUDA, Key::ADInplaceOrView,
                                        Key::BackendSelect, Key::Conjugate,    Key::Negative};
   c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
-  for (const at::Tensor& tensor : tensors) keys = keys | tensor.key_set();
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.defined()) keys = keys | tensor.key_set();
+  }
   return (keys | kPlain) == kPlain;
 }
 

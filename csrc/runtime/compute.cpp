@@ -5,6 +5,7 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "runtime/embedder.h"
+#include "runtime/threads.h"
 
 namespace torch_ops {
 namespace {
@@ -70,6 +71,7 @@ TensorLists compute_in_place(Call& call) {
   const at::Device device = device_of(call);
   if (device.is_meta()) return run_on_meta(call);
   if (function.mutates()) check_overlaps(call);
+  const SerialIfForked serial;
   const auto run = [&] {
     return naming_errors(function, [&] {
       return function.routine() ? run_formula(call, device) : run_handwritten(call, device);
@@ -81,6 +83,7 @@ TensorLists compute_in_place(Call& call) {
 TensorLists compute(Call& call) {
   if (!call.function->mutates()) return compute_in_place(call);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const SerialIfForked serial;
   Call on_copies = call;
   Tensors copies;
   for (size_t k = 0; k < call.inputs.size(); ++k) {

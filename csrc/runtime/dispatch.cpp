@@ -9,6 +9,8 @@
 
 #include "runtime/autograd.h"
 #include "runtime/compute.h"
+#include "runtime/embedder.h"
+#include "runtime/threads.h"
 #include "runtime/vmap.h"
 
 namespace torch_ops {
@@ -109,6 +111,7 @@ TensorLists in_place(const Operator& op, Call& call) {
 // A recorded write is a new value and a copy_, whose rules for views, leaves and versions apply.
 TensorLists record_with_hidden_results(Call& call) {
   if (are_plain(call.inputs.flat)) check_overlaps(call);
+  const SerialIfForked serial;
   Call on_old_values = call;
   for_each_mutated(on_old_values, [](at::Tensor& tensor) {
     if (tensor.defined()) tensor = tensor.clone();
@@ -122,8 +125,20 @@ TensorLists record_with_hidden_results(Call& call) {
   return visible_outputs(*call.function, std::move(results));
 }
 
+std::optional<TensorLists> on_shards(Call& call) {
+  const auto is_subclass = [](const at::Tensor& tensor) {
+    return tensor.key_set().has(DispatchKey::Python);
+  };
+  if (std::none_of(call.inputs.flat.begin(), call.inputs.flat.end(), is_subclass)) return {};
+  bind(call);  // a shard's shape may fit where the whole tensor's does not
+  Stack arguments;
+  push_arguments(call, arguments);
+  return embedder().call_on_shards(*call.function, arguments);
+}
+
 TensorLists autograd(const Operator& op, Call& call) {
   const Function& function = *call.function;
+  if (std::optional<TensorLists> outputs = on_shards(call)) return *std::move(outputs);
   if ((function.mutates() || function.has_saved_outputs()) && needs_autograd(call)) {
     return record_with_hidden_results(call);
   }
@@ -240,7 +255,11 @@ TensorLists call_by_name(const Operator& op, Call& call) {
   const c10::DispatchKeySet excluded = c10::impl::tls_local_dispatch_key_set().excluded_;
   const bool skips_dispatcher =
       excluded == c10::default_excluded_set && are_plain(call.inputs.flat) && !at::hasCallbacks();
-  return skips_dispatcher ? named::autograd(op, call) : named::call(op, call);
+  if (skips_dispatcher) return named::autograd(op, call);
+  if (c10::InferenceMode::is_enabled()) {  // the autograd kernel will not run
+    if (std::optional<TensorLists> outputs = named::on_shards(call)) return *std::move(outputs);
+  }
+  return named::call(op, call);
 }
 
 TensorLists invoke(Call& call) {

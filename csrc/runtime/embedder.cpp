@@ -31,6 +31,11 @@ std::optional<TensorLists> Embedder::call_fake(const Function& /*function*/,
   return std::nullopt;
 }
 
+std::optional<TensorLists> Embedder::call_on_shards(const Function& /*function*/,
+                                                    const Stack& /*arguments*/) {
+  return std::nullopt;
+}
+
 int64_t Embedder::vmap_level() { C10_THROW_ERROR(Error, "vmap needs `import torch_ops`"); }
 
 Embedder& embedder() { return *installed_embedder.load(std::memory_order_acquire); }

@@ -24,6 +24,9 @@ class Embedder {
   virtual TensorLists call_backward(const Function& forward, const Stack& arguments);
   // Empty if no fake rule is registered.
   virtual std::optional<TensorLists> call_fake(const Function& function, const Stack& arguments);
+  // Runs a call on DTensors shard by shard, above autograd. Empty if no argument is one.
+  virtual std::optional<TensorLists> call_on_shards(const Function& function,
+                                                    const Stack& arguments);
   // The level of the vmap that is being processed. The header that declares it needs a library that
   // some builds of PyTorch lack.
   virtual int64_t vmap_level();

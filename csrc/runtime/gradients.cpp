@@ -5,6 +5,7 @@
 #include "runtime/compute.h"
 #include "runtime/dispatch.h"
 #include "runtime/embedder.h"
+#include "runtime/threads.h"
 
 namespace torch_ops {
 namespace {
@@ -141,6 +142,7 @@ std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
   if (!has_any(wanted) || !has_any(defined_among(result_gradients))) {
     return std::vector<at::Tensor>(wanted.size());
   }
+  const SerialIfForked serial;
   const GradientScope scope(*tape.call.function);
   std::vector<at::Tensor> all = naming_errors(*tape.call.function, [&] {
     return tape.rule != nullptr ? apply_rule(tape, saved, result_gradients)

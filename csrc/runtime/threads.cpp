@@ -1,6 +1,7 @@
 #include "runtime/threads.h"
 
 #include <ATen/Parallel.h>
+#include <omp.h>
 #include <pthread.h>
 
 namespace torch_ops {
@@ -15,6 +16,16 @@ bool is_forked_child = false;
 
 int thread_count() {
   return is_forked_child || at::in_parallel_region() ? 1 : at::get_num_threads();
+}
+
+SerialIfForked::SerialIfForked() {
+  if (!is_forked_child) return;
+  threads_ = at::get_num_threads();
+  omp_set_num_threads(1);
+}
+
+SerialIfForked::~SerialIfForked() {
+  if (threads_ > 0) omp_set_num_threads(threads_);
 }
 
 void parallel_for(const torch_ops_call* call, int64_t begin, int64_t end, int64_t grain,

@@ -12,4 +12,16 @@ int thread_count();
 void parallel_for(const torch_ops_call* call, int64_t begin, int64_t end, int64_t grain,
                   torch_ops_task task, void* context);
 
+// In a forked child, keeps the copies and fills around a kernel off the parent's threads too.
+class SerialIfForked {
+ public:
+  SerialIfForked();
+  SerialIfForked(const SerialIfForked&) = delete;
+  SerialIfForked& operator=(const SerialIfForked&) = delete;
+  ~SerialIfForked();
+
+ private:
+  int threads_ = 0;
+};
+
 }  // namespace torch_ops

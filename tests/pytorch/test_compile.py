@@ -1,0 +1,191 @@
+"""torch.compile and export: first calls, the number of graphs, and caches that are never stale."""
+
+import kinds
+import pytest
+import torch
+from kinds import KINDS, inputs, plain, value_and_gradients
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
+from torch._subclasses import FakeTensorMode
+from torch.testing import assert_close
+
+import torch_ops as to
+from torch_ops import _kernels
+
+lib = to.Library("compiled")
+
+
+@lib.formula("[..., n] -> [..., (n + step - 1) // step]")
+def strided(x, step: int = 2, scale: float = 1.0):
+    return lambda i: scale * x[step * i]
+
+
+def test_every_kind_under_inductor():
+    def all_kinds(x, w):
+        for f in KINDS.values():
+            x = f(x, w).tanh()
+        return x
+
+    def reference(x, w):
+        for _ in KINDS:
+            x = plain(x, w).tanh()
+        return x
+
+    compiled = torch.compile(all_kinds, fullgraph=True, dynamic=True)
+    for batch in [(3, 4), (2, 7)]:
+        x = (1 + torch.rand(5, *batch)).permute(1, 2, 0).requires_grad_()
+        w = (1.5 + torch.rand(5)).requires_grad_()
+        assert_close(value_and_gradients(compiled, x, w), value_and_gradients(reference, x, w))
+
+
+def test_tracing_builds_nothing_and_the_first_call_may_be_compiled(monkeypatch, device):
+    @lib.formula("[..., n] -> [..., n - 1]")
+    def steps(x):
+        return lambda i: 1.75 * x[i + 1] * x[i]
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return steps(x)
+
+    x = torch.randn(2, 5, requires_grad=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(_kernels, "build_kernel", pytest.fail)
+        for strict in (False, True):
+            program = torch.export.export(Model(), (x,), strict=strict)
+            assert "torch.ops.compiled.steps" in program.graph_module.code
+        with FakeTensorMode():
+            y, (slope,) = value_and_gradients(steps, torch.ones(2, 5, requires_grad=True))
+            assert (y.shape, slope.shape, slope.device) == ((2, 4), (2, 5), x.device)
+            with pytest.raises(RuntimeError, match="n - 1, with n = 0"):
+                steps(torch.ones(0))
+    assert_close(
+        value_and_gradients(torch.compile(Model(), fullgraph=True, backend="aot_eager"), x),
+        value_and_gradients(lambda x: 1.75 * x[:, 1:] * x[:, :-1], x),
+    )
+
+
+@pytest.mark.parametrize("varied", ["size", "step"])
+def test_twenty_sizes_or_integers_cost_two_graphs(varied, device):
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda x, k: strided(x, k), fullgraph=True, backend=backend)
+    for k in range(3, 23):
+        size, step = (k, 2) if varied == "size" else (50, k)
+        x = torch.randn(3, size, requires_grad=True)
+        assert_close(
+            value_and_gradients(lambda x, step=step: compiled(x, step), x),
+            value_and_gradients(lambda x, step=step: x[:, ::step], x),
+        )
+    assert backend.frame_count <= 2
+
+
+def test_floats_and_numbers_are_right_at_every_value(device):
+    def model(x, value):
+        return kinds.pointwise(strided(x, scale=value), w=value)
+
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    x = torch.randn(6, dtype=torch.float64)
+    for value in (0.1, 0.7, -3.3, 2, 5):
+        assert_close(compiled(x, value), x[::2] ** 2 * value**3, rtol=1e-14, atol=0)
+
+
+def test_a_scalar_tensor_costs_one_graph(device):
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda x, w: kinds.pointwise(x, w), fullgraph=True, backend=backend)
+    for value in range(20):
+        assert compiled(torch.ones(2), torch.tensor(value / 2)).tolist() == [value / 2] * 2
+    assert backend.frame_count == 1
+
+
+def test_a_tensor_for_a_float_is_refused_when_compiled_too():
+    compiled = torch.compile(lambda x, scale: strided(x, scale=scale), backend="aot_eager")
+    with pytest.raises(RuntimeError, match="drop the annotation"):
+        compiled(torch.ones(2), torch.ones((), requires_grad=True))
+
+
+def test_an_operator_is_itself_compilable(device):
+    compiled = torch.compile(strided, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.arange(4.0), scale=2.0).tolist() == [0, 4]
+
+
+def define(shapes="[n] -> [n]", slope=None):
+    @lib.formula(shapes, boundary="zeros")
+    def edited(x):
+        return lambda i: 2 * x[i]
+
+    if slope is not None:
+        edited.register_backward(lambda grad_out: slope * grad_out)
+    return edited
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"shapes": "[n] -> [n + 1]"}),
+        ({}, {"shapes": "[n] -> float64[n]"}),
+        ({}, {"slope": 3}),
+        ({"slope": 3}, {"slope": 4}),
+    ],
+    ids=["shapes", "dtype", "backward", "captured"],
+)
+def test_the_disk_cache_follows_the_definition(before, after):
+    x = torch.randn(3, requires_grad=True)
+    for options in (before, after):
+        op = define(**options)
+        compiled = torch.compile(lambda x: lib.edited(x), fullgraph=True)
+        assert_close(value_and_gradients(compiled, x), value_and_gradients(op, x))
+
+
+def test_the_disk_cache_serves_an_unchanged_definition_under_the_users_tag():
+    with torch.compiler.config.patch(cache_key_tag="mine"):
+        for _ in range(2):
+            torch.compiler.reset()
+            counters.clear()
+            define()
+            torch.compile(lambda x: lib.edited(x), fullgraph=True)(torch.ones(3))
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+        assert torch.compiler.config.cache_key_tag.startswith("mine+torch_ops.")
+
+
+@pytest.mark.slow
+def test_two_runs_that_share_the_disk_cache(run_python, tmp_path):
+    code = """
+        import os, torch, torch_ops as to
+        second = os.environ["RUN"] == "1"
+        lib = to.Library("runs", code='''
+            #include <torch_ops/kernel.h>
+            template <class X> void clear(X x, torch_ops::View<float, 1> y) {
+              if constexpr (std::is_assignable_v<decltype(x(0)), float>) x(0) = 0;
+            }''')
+
+        @lib.kernel("[n] -> [n]", mutates=["x"] * second, dtypes=[torch.float32])
+        def clear(x): ...
+
+        @lib.formula
+        def power(x): return x ** (2 + second)
+
+        def model(x):
+            y = x + 1
+            return clear(y) + y
+
+        print(torch.compile(model)(torch.ones(1)).item())
+        torch.compiler.reset()
+        x = torch.tensor([2.0], requires_grad=True)
+        torch.compile(lambda x: power(x))(x).backward()
+        print(x.grad.item())
+    """
+    printed = [run_python(code, RUN=k, TORCHINDUCTOR_CACHE_DIR=tmp_path / "cache") for k in (0, 1)]
+    assert printed == ["2.0\n4.0\n", "0.0\n12.0\n"]
+
+
+@pytest.mark.slow
+def test_every_kind_in_an_aotinductor_package(tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x, w):
+            return [f(x, w) + 1 for f in KINDS.values()]
+
+    batch = {"x": {0: torch.export.Dim("batch")}, "w": None}
+    program = torch.export.export(Model(), inputs(4), dynamic_shapes=batch)
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "m.pt2"))
+    for size in (2, 7):
+        x, w = inputs(size)
+        assert_close(torch._inductor.aoti_load_package(path)(x, w), [plain(x, w) + 1] * len(KINDS))

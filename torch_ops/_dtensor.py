@@ -1,0 +1,99 @@
+"""Operators on DTensors: batch axes stay sharded, and all else is gathered."""
+
+import sys
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from ._op import find_op
+from ._rules import Results
+
+_MODULE = "torch.distributed.tensor"  # slow to import, and needed only by those who have
+
+
+class _ShardedCall:
+    def __init__(self, definition: Any, arguments: list[Any], mesh: Any) -> None:
+        self.api: Any = sys.modules[_MODULE]
+        self.signature = signature = definition.signature
+        self.mesh = mesh
+        self.specs = [
+            signature.inputs[p.index] if p.is_tensor else None for p in signature.parameters
+        ]
+        # Batch elements are independent only if no output sums over them.
+        splits = signature.shapes is not None and all(out.batched for out in signature.outputs)
+        self.batched = [
+            (tensor, tensor.shape[: tensor.dim() - spec.rank])
+            for spec, tensor in zip(self.specs, arguments)
+            if splits and spec and spec.batched and isinstance(tensor, self.api.DTensor)
+        ]
+        self.batch = torch.broadcast_shapes(*(batch for _, batch in self.batched))
+        self.axes = [self._sharded_axis(direction) for direction in range(mesh.ndim)]
+
+    def _sharded_axis(self, direction: int) -> int | None:
+        """The batch axis, counted from the end, to split along one direction of the mesh."""
+        for tensor, batch in self.batched:
+            placement = tensor.placements[direction]
+            if type(placement) is self.api.Shard and placement.dim < len(batch):
+                if batch[placement.dim] > 1:
+                    return int(placement.dim - len(batch))
+        return None
+
+    def local(self, tensor: Any, spec: Any) -> Any:
+        if not isinstance(tensor, self.api.DTensor):
+            return tensor
+        batch = tensor.shape[: tensor.dim() - spec.rank] if spec.batched else ()
+        values, gradients = [], []
+        for axis in self.axes:
+            spans = axis is not None and -axis <= len(batch) and batch[axis] > 1
+            values.append(self.api.Shard(len(batch) + axis) if spans else self.api.Replicate())
+            # Each rank holds only its own batch elements' part of a shared tensor's gradient.
+            gradients.append(values[-1] if spans or axis is None else self.api.Partial())
+        return tensor.redistribute(self.mesh, values).to_local(grad_placements=gradients)
+
+    def whole(self, shard: torch.Tensor) -> Any:
+        rank = len(self.batch)
+        placements = [
+            self.api.Replicate() if axis is None else self.api.Shard(rank + axis)
+            for axis in self.axes
+        ]
+        shape = torch.Size([*self.batch, *shard.shape[rank:]])
+        strides = torch._prims_common.make_contiguous_strides_for(shape)
+        return self.api.DTensor.from_local(
+            shard.contiguous(), self.mesh, placements, shape=shape, stride=strides
+        )
+
+
+def _check(definition: Any, tensors: list[Any], distributed: list[Any]) -> None:
+    if any(spec.mutated for spec in definition.signature.inputs):
+        problem = "it writes in place, which is not served for DTensors; call it on .to_local()"
+    elif any(tensor.device_mesh != distributed[0].device_mesh for tensor in distributed):
+        problem = "its DTensors are on different meshes; redistribute them to one"
+    elif any(
+        (tensor.dim() > 0 or tensor.requires_grad) and not any(tensor is d for d in distributed)
+        for tensor in tensors
+    ):
+        problem = "it got both DTensors and ordinary tensors; use distribute_tensor on those too"
+    else:
+        return
+    raise RuntimeError(definition.located(problem))
+
+
+def call_on_shards(definition: Any, arguments: list[Any]) -> Results | None:
+    """The outputs, or None if no argument is a DTensor."""
+    kind = getattr(sys.modules.get(_MODULE), "DTensor", ())
+    tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    distributed = [tensor for tensor in tensors if isinstance(tensor, kind)]
+    if not distributed:
+        return None
+    _check(definition, tensors, distributed)
+    call = _ShardedCall(definition, arguments, distributed[0].device_mesh)
+    shards = [
+        tree_map(lambda tensor, spec=spec: call.local(tensor, spec), argument)
+        for spec, argument in zip(call.specs, arguments)
+    ]
+    op = find_op(definition.name)
+    assert op is not None
+    result = tree_map(call.whole, op(*shards))
+    outputs = result if isinstance(result, tuple) else [result]
+    return [output if isinstance(output, list) else [output] for output in outputs]
