@@ -82,6 +82,74 @@ def histogram(weight, ids, prior):
     return lambda i: counts[i] + prior[i]
 
 
+@lib.formula("[..., m, d], [n, d], [n] -> [..., m, d]")
+def mean_shift(x, y, bias):
+    n, d = y.shape
+
+    def element(i, c):
+        def score(j):
+            return bias[j] - to.sum(d, lambda k: (x[i, k] - y[j, k]) ** 2)
+
+        def weight(j):
+            return to.exp(score(j) - to.amax(n, score))
+
+        return to.sum(n, lambda j: weight(j) * y[j, c]) / to.sum(n, weight)
+
+    return element
+
+
+def mean_shift_torch(x, y, bias):
+    return (bias - ((x[..., None, :] - y) ** 2).sum(-1)).softmax(-1) @ y
+
+
+@lib.formula("[m, d], [n, d] -> [m], [n]")
+def both_ways(x, y):
+    """Its pairs are needed by row and by column, so no one row of them is enough."""
+
+    def near(i, j):
+        return to.exp(-to.sum(x.shape[1], lambda k: (x[i, k] - y[j, k]) ** 2))
+
+    rows = to.stage(x.shape[0], lambda i: to.sum(y.shape[0], lambda j: near(i, j)))
+    return rows, lambda j: to.sum(x.shape[0], lambda i: near(i, j) * rows[i])
+
+
+def both_ways_torch(x, y):
+    near = (-((x[:, None] - y) ** 2).sum(-1)).exp()
+    return near.sum(1), near.sum(1) @ near
+
+
+@lib.formula("[..., c, h, w], [c] -> [..., c, h, w]")
+def channel_softmax(x, scale):
+    def element(k, i, j):
+        top = to.amax(x.shape[0], lambda c: x[c, i, j])
+        total = to.sum(x.shape[0], lambda c: to.exp(x[c, i, j] - top))
+        return scale[k] * to.exp(x[k, i, j] - top) / total
+
+    return element
+
+
+def channel_softmax_torch(x, scale):
+    return scale[:, None, None] * x.softmax(-3)
+
+
+@lib.formula("[b, c, n] -> [b, c, n]")
+def batch_norm(x):
+    b, c, n = x.shape
+    mean = to.stage(c, lambda j: to.sum((b, n), lambda i, k: x[i, j, k]) / (b * n))
+    spread = to.stage(c, lambda j: to.sum((b, n), lambda i, k: (x[i, j, k] - mean[j]) ** 2))
+    return lambda i, j, k: (x[i, j, k] - mean[j]) * to.rsqrt(spread[j] / (b * n) + 1e-5)
+
+
+@lib.formula("[..., h, w] -> [..., 2 * h, 3 * w]")
+def upsample(u):
+    return lambda i, j: u[i // 2, j // 3]
+
+
+@lib.formula("[..., 6], [6, 6] -> [..., 6]")
+def short_rows(x, matrix):
+    return lambda i: to.sum(6, lambda k: matrix[i, k] * x[k])
+
+
 def ids(count, bound):
     return torch.randint(bound, (count,), generator=torch.Generator().manual_seed(count))
 
@@ -101,6 +169,13 @@ CASES = [
     (margins, lambda a: (a.sum(0), a.amax(1), (a**2).sum()), [(1, 200003)]),
     (convolve, convolve_torch, [(3, 61, 83), (5, 5)]),
     (max_pool, lambda u: F.max_pool2d(u, 2), [(3, 201, 303)]),
+    (upsample, lambda u: u.repeat_interleave(2, -2).repeat_interleave(3, -1), [(3, 61, 203)]),
+    (mean_shift, mean_shift_torch, [(2, 67, 5), (301, 5), (301,)]),
+    (both_ways, both_ways_torch, [(130, 3), (301, 3)]),
+    (channel_softmax, channel_softmax_torch, [(2, 7, 3, 1301), (7,)]),
+    (channel_softmax, channel_softmax_torch, [(1, 300, 1, 401), (300,)]),
+    (batch_norm, lambda x: F.batch_norm(x, None, None, training=True), [(5, 7, 1031)]),
+    (short_rows, lambda x, matrix: x @ matrix.T, [(9001, 6), (6, 6)]),
     (running_mean, lambda x: x.cumsum(0) / torch.arange(1, len(x) + 1), [(1031,)]),
     (embed, lambda table, ids: table[ids], [(50, 37), ids(9001, 50)]),
     (embed, lambda table, ids: table[ids], [(5003, 37), ids(9001, 5003)]),
@@ -138,3 +213,12 @@ def test_float32_matches_pytorch_in_float64(case):
         torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=2e-5 * theirs.abs().max().item())
     again = values_and_gradients(op, arguments, torch.float32)
     assert all(map(torch.equal, got, again))
+
+
+@pytest.mark.parametrize("op", [potential, both_ways, nearest])
+def test_pairs_are_never_all_in_memory(op):
+    points = [torch.randn(1500, 2), torch.randn(1700, 2)]
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        values_and_gradients(op, points, torch.float32)
+    largest = max(event.nbytes() for event in profile.kineto_results.events())
+    assert 0 < largest < 1500 * 1700 // 4

@@ -117,7 +117,7 @@ int registers_for(const Region& region, const Nest& nest) {
 
 void block_registers(Plan& plan) {
   for (Region& region : plan.regions) {
-    if (region.is_split) jam_best_row(plan, region);
+    if (region.is_split && !region.is_tiled()) jam_best_row(plan, region);
     for (Nest& nest : region.nests) {
       if (nest.vector) nest.registers = registers_for(region, nest);
     }

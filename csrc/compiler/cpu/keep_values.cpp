@@ -4,6 +4,7 @@
 
 #include "compiler/cpu/plan.h"
 #include "compiler/ir/affine.h"
+#include "compiler/schedule/access.h"
 
 namespace torch_ops {
 namespace {
@@ -34,13 +35,16 @@ class Keeper {
     const Nest& nest = region_.nests[position];
     const Values computed =
         topological(body_of(nest.stores), [this](Value node) { return !try_to_keep(node); });
-    if (!nest.vector || nest.loops().size() > 1 || !is_axis(nest.vector)) return;
+    const Values loops = nest.loops();
+    if (!nest.vector || !is_axis(nest.vector) || (loops.size() > 1 && !region_.is_tiled())) return;
     for (const Value node : computed) {
       const Values& variables = node.free_variables();
       const bool is_bound = std::all_of(variables.begin(), variables.end(), [&](Value variable) {
-        return variable == nest.vector || contains(region_.rows, variable);
+        return contains(loops, variable) || contains(region_.rows, variable);
       });
-      if (node.type() == Type::Real && is_bound && node.uses(nest.vector)) {
+      const bool is_innermost =
+          std::all_of(loops.begin(), loops.end(), [=](Value loop) { return node.uses(loop); });
+      if (node.type() == Type::Real && is_bound && is_innermost) {
         first_nest_.try_emplace(node, position);
       }
     }
@@ -55,12 +59,15 @@ class Keeper {
     const auto is_repeated = [&](Value v) { return v.uses(along) && loads_.count(v) == 0; };
     if (cost({node}, is_repeated) < kWorthKeeping) return false;
 
-    const int64_t row = program_.add_buffer({"kept", Role::Temporary, Type::Real, {along[1]}});
-    Store store = program_.assignment(row, {along}, node);
+    Values indices = source.loops();
+    std::stable_partition(indices.begin(), indices.end(), [=](Value v) { return v != along; });
+    const int64_t row =
+        program_.add_buffer({"kept", Role::Temporary, Type::Real, extents_of(indices)});
+    Store store = program_.assignment(row, indices, node);
     store.domain = source.stores[0].domain;
     source.stores.push_back(std::move(store));
     region_.scratch.insert(row);
-    loads_[node] = program_.load(row, {along});
+    loads_[node] = program_.load(row, indices);
     return true;
   }
 

@@ -55,7 +55,7 @@ class NestWriter {
                        std::any_of(nest.stores.begin(), nest.stores.end(), [](const Store& store) {
                          return store.combine == Combine::Max || store.combine == Combine::Min;
                        });
-    Loops loops{{}, {}, flat_updates(program_, nest), {}, region.is_split, nest.prefetches};
+    Loops loops{{}, {}, flat_updates(program_, region, nest), {}, region.is_split, nest.prefetches};
     loops.variables = nest.loops();
     loops.vector = nest.vector;
     write_loops(loops, 0);

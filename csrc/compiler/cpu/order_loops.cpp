@@ -52,9 +52,11 @@ class Orderer {
       : plan_(plan),
         stores_(stores),
         domain_(stores[0].domain),
-        nodes_(topological(body_of(stores))) {}
+        nodes_(topological(body_of(stores))),
+        pair_(pair_of(plan, stores)) {}
 
   Value best_vector() const {
+    if (!pair_.empty() && can_vectorize(pair_.back())) return pair_.back();
     Value best;
     double lowest = INFINITY;
     for (const Value variable : domain_) {
@@ -104,7 +106,7 @@ class Orderer {
   }
 
   bool is_movable(Value loop, Value vector) const {
-    return loop != vector && !bounds_use(domain_, loop);
+    return loop != vector && !bounds_use(domain_, loop) && !contains(pair_, loop);
   }
 
   // Whether some load reaches a new element at every point.
@@ -149,6 +151,7 @@ class Orderer {
   const std::vector<Store>& stores_;
   const Values& domain_;
   Values nodes_;
+  Values pair_;  // its rows must stay outside, and its last axis is long
 };
 
 }  // namespace

@@ -42,13 +42,15 @@ class Packer {
       Store unpack = program_.assignment(key.first, cell,
                                          program_.load(packed, with_axis_last(cell, key.second)));
       unpack.combine = Combine::Add;
-      nests_.push_back(order_loops(plan_, {unpack}));
+      const bool is_output = program_.buffers[key.first].role == Role::Output;
+      (is_output ? output_copies_ : nests_).push_back(order_loops(plan_, {unpack}));
     }
   }
 
-  // Copies of inputs go first, where they keep no other nests apart.
+  // Copies of inputs go first and those to outputs last, where they keep no other nests apart.
   std::vector<Nest> finish() {
     nests_.insert(nests_.begin(), input_copies_.begin(), input_copies_.end());
+    nests_.insert(nests_.end(), output_copies_.begin(), output_copies_.end());
     return std::move(nests_);
   }
 
@@ -82,6 +84,7 @@ class Packer {
   Program& program_;
   std::map<Key, int64_t> sources_;
   std::vector<Nest> input_copies_;
+  std::vector<Nest> output_copies_;
   std::vector<Nest> nests_;
 };
 

@@ -7,6 +7,41 @@
 #include "compiler/schedule/group_stores.h"
 
 namespace torch_ops {
+namespace {
+
+void make_regions(Plan& plan) {
+  std::vector<Nest> nests;
+  for (std::vector<Store>& stores : group_stores(plan.program)) {
+    nests.push_back(order_loops(plan, std::move(stores)));
+  }
+  std::vector<Store> tables;
+  int64_t buffer = 0;
+  for (const auto& stores : stores_by_buffer(plan.program)) {
+    if (!is_table(plan.program, buffer++, stores)) continue;
+    for (const Store* store : stores) tables.push_back(*store);
+  }
+  plan.program.stores = std::move(tables);
+  fuse_rows(plan, pack(plan, std::move(nests)));
+  fuse_columns(plan);
+  make_tasks(plan);
+}
+
+bool holds_pairs_by_row(const Plan& plan) {
+  return std::all_of(plan.pairs.begin(), plan.pairs.end(), [&plan](int64_t buffer) {
+    return plan.program.buffers[buffer].shape.size() == 1;
+  });
+}
+
+}  // namespace
+
+Values Region::stored_shape(const Program& program, int64_t buffer) const {
+  // The gap keeps the rows of a tile out of each other's cache sets.
+  constexpr int64_t kGap = 16;
+  Values shape = program.buffers[buffer].shape;
+  if (is_tiled() && scratch.count(buffer) != 0)
+    shape.back() = program.graph->integer(kTileWidth + kGap);
+  return shape;
+}
 
 Values Nest::loops() const {
   Values all = outer;
@@ -55,18 +90,13 @@ Values body_of(const std::vector<Store>& stores) {
 }
 
 Plan plan_loops(const Program& lowered, const Variant& variant) {
-  Plan plan{lowered, variant, {}};
-  std::vector<Nest> nests;
-  for (std::vector<Store>& stores : group_stores(lowered)) {
-    nests.push_back(order_loops(plan, std::move(stores)));
+  Plan plan{lowered, variant, {}, {}};
+  stage_pairs(plan);
+  make_regions(plan);
+  if (!holds_pairs_by_row(plan)) {
+    plan = {lowered, variant, {}, {}};
+    make_regions(plan);
   }
-  plan.program.stores.clear();
-  int64_t buffer = 0;
-  for (const auto& stores : stores_by_buffer(lowered)) {
-    if (!is_table(lowered, buffer++, stores)) continue;
-    for (const Store* store : stores) plan.program.stores.push_back(*store);
-  }
-  fuse_rows(plan, pack(plan, std::move(nests)));
   keep_values(plan);
   initialize(plan);
   split_loops(plan);

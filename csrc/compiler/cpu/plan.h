@@ -26,22 +26,36 @@ struct Nest {
   bool is_check() const { return stores[0].is_check(); }
 };
 
+inline constexpr int64_t kTileWidth = 512;
+
 // Nests that run one after another for each point of `rows`, which threads divide among them.
 struct Region {
   Values rows;
   std::vector<Nest> nests;    // their outer loops no longer include the rows
-  bool is_split = false;      // the only nest's vector loop is divided as well
+  bool is_split = false;      // the vector loop, which all its nests share, is divided as well
   std::set<int64_t> scratch;  // temporaries that only hold one row
+
+  // Then a task is at most kTileWidth long, and the last axis of scratch holds just that part.
+  bool is_tiled() const { return is_split && nests.size() > 1; }
+  // The shape of the memory that a task has for the buffer.
+  Values stored_shape(const Program& program, int64_t buffer) const;
 };
 
 struct Plan {
   Program program;  // only its tables keep their stores
   Variant variant;
   std::vector<Region> regions;
+  std::set<int64_t> pairs;  // temporaries that are too large to exist whole
 };
 
 // Runs the passes below, in order.
 Plan plan_loops(const Program& lowered, const Variant& variant);
+
+// Gives the sums for pairs of elements temporaries. The plan is only good if they become scratch.
+void stage_pairs(Plan& plan);
+
+// The loops by which the stores index such a temporary, if they do.
+Values pair_of(const Plan& plan, const std::vector<Store>& stores);
 
 // Picks the vector loop, and the loops to put inside it.
 Nest order_loops(const Plan& plan, std::vector<Store> stores);
@@ -51,6 +65,12 @@ std::vector<Nest> pack(Plan& plan, std::vector<Nest> nests);
 
 // Makes regions. Nests that pass rows to each other share one, so the rows stay in the cache.
 void fuse_rows(Plan& plan, std::vector<Nest> nests);
+
+// Joins the regions that are left, where they pass columns to each other.
+void fuse_columns(Plan& plan);
+
+// Takes the rows out of the nests, and shrinks temporaries that stay within a task to scratch.
+void make_tasks(Plan& plan);
 
 // Stores a row of each costly value that several nests of a region compute.
 void keep_values(Plan& plan);

@@ -20,8 +20,10 @@ std::optional<size_t> busiest(const Region& region) {
   int64_t most = 0;
   for (size_t position = 0; position < region.nests.size(); ++position) {
     const Nest& nest = region.nests[position];
-    if (!nest.vector || nest.loops().size() > 1 || !is_axis(nest.vector)) continue;
-    const int64_t own = cost(body_of(nest.stores), [&](Value v) { return v.uses(nest.vector); });
+    const Values loops = nest.loops();
+    if (!nest.vector || !is_axis(nest.vector) || loops.size() != (region.is_tiled() ? 2 : 1))
+      continue;
+    const int64_t own = cost(body_of(nest.stores), [&](Value v) { return v.uses(loops.back()); });
     if (own >= most) std::tie(found, most) = std::pair(position, own + 1);
   }
   return found;
@@ -32,15 +34,19 @@ std::optional<size_t> busiest(const Region& region) {
 void prefetch_for_others(const Program& program, Region& region, size_t busy) {
   Graph& graph = *program.graph;
   Nest& host = region.nests[busy];
-  Values element = region.rows;
-  element.push_back(host.vector);
+  Values element = host.loops();
+  element.insert(element.end(), region.rows.begin(), region.rows.end());
   const Value length = host.vector[1];
-  const Value next_row = select(less(graph.integer(kLongestRow), length), graph.integer(0), length);
+  const Value next_row = region.is_tiled() ? graph.integer(kTileWidth)
+                                           : select(less(graph.integer(kLongestRow), length),
+                                                    graph.integer(0), length);
 
   std::set<int64_t> seen = region.scratch;
   for (size_t position = 0; position < region.nests.size(); ++position) {
     const auto note = [&](int64_t buffer, const Values& indices) {
-      if (indices != element || !seen.insert(buffer).second) return;
+      const bool streams =
+          std::is_permutation(indices.begin(), indices.end(), element.begin(), element.end());
+      if (!streams || indices.back() != host.vector || !seen.insert(buffer).second) return;
       const Value here = flat_offset(graph, indices, program.buffers[buffer].shape);
       if (position != busy) host.prefetches[buffer] = position < busy ? here + next_row : here;
     };

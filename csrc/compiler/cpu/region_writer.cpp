@@ -15,8 +15,6 @@ namespace {
 constexpr const char* kUnknownExtent = "16";
 constexpr int64_t kStoreCost = 2;
 constexpr int64_t kScatterCost = 24;
-// A long sum in memory is only moved to its float64 total between tasks.
-constexpr const char* kLongestScatterBlock = "512";
 constexpr int64_t kMostElementsOnStack = 64;
 
 // A value of sizes and attributes only, as one expression. These nest no deeper than shapes do.
@@ -57,7 +55,8 @@ class RegionWriter {
       : program_(plan.program),
         region_(region),
         identifiers_(identifiers),
-        task_loops_(region.rows) {
+        task_loops_(region.rows),
+        has_long_blocks_(!region.is_tiled()) {
     if (region.is_split) task_loops_.push_back(region.nests[0].vector);
     for (const Nest& nest : region.nests) {
       const bool is_at_edges = is_only_at_edges(region, nest);
@@ -72,6 +71,7 @@ class RegionWriter {
         Values loops = nest.loops();
         loops.resize(indexed_depth(store, loops));
         target.updates.push_back(volume(loops));
+        // A long sum in memory is only moved to its float64 total between tasks.
         has_long_blocks_ &= is_spread_along_vector(nest, store);
       }
     }
@@ -150,7 +150,8 @@ class RegionWriter {
         region_.is_split ? spell_extent(task_loops_.back()[1], identifiers_) : "1";
     before_ += "int64_t extents[] = {" + join(extents) + "};\nTasks tasks{call, extents, " +
                std::to_string(extents.size()) + ", " + join(work_, " + ") + "};\ntasks.plan(" +
-               length + ", " + (has_long_blocks_ ? "INT64_MAX" : kLongestScatterBlock) + ");\n";
+               length + ", " + (has_long_blocks_ ? "INT64_MAX" : std::to_string(kTileWidth)) +
+               ");\n";
     if (region_.is_split) {
       chunk_start_ += "const int64_t block = tasks.block;\n";
       block_ = "const int64_t block_begin = position.at[" + std::to_string(region_.rows.size()) +
@@ -183,9 +184,19 @@ class RegionWriter {
     after_ += shared + ".merge();\n";
   }
 
+  // The memory that a task has for a scratch buffer, under the name of its first element.
+  Buffer memory_of(int64_t buffer) const {
+    return {identifiers_.buffers[buffer] + (region_.is_tiled() ? "tile" : ""), Role::Temporary,
+            program_.buffers[buffer].type, region_.stored_shape(program_, buffer)};
+  }
+
   void write_scratch(int64_t buffer) {
-    const Buffer& scratch = program_.buffers[buffer];
-    const std::string& data = identifiers_.buffers[buffer];
+    const Buffer scratch = memory_of(buffer);
+    const std::string& data = scratch.name;
+    if (region_.is_tiled()) {
+      block_ += "auto* const " + identifiers_.buffers[buffer] + " = address(" + data +
+                ", -block_begin);\n";
+    }
     const std::string type = type_name(scratch.type);
     const std::optional<int64_t> count = plane_count(scratch, Plane(scratch.shape.size(), 0));
     if (count && *count > 0 && *count <= kMostElementsOnStack) {
@@ -211,9 +222,9 @@ class RegionWriter {
     for (const Nest& nest : region_.nests) {
       for (const int64_t buffer : nest.clears) {
         if (!is_scratch(buffer)) continue;
-        const Buffer& scratch = program_.buffers[buffer];
+        const Buffer scratch = memory_of(buffer);
         code += "fill(" +
-                join({identifiers_.buffers[buffer], element_count(scratch, identifiers_),
+                join({scratch.name, element_count(scratch, identifiers_),
                       literal(identity(*program_.graph, combine_of(buffer), scratch.type))}) +
                 ");\n";
       }
@@ -228,7 +239,7 @@ class RegionWriter {
   Values task_loops_;
   std::map<int64_t, Target> targets_;
   std::vector<std::string> work_;
-  bool has_long_blocks_ = true;
+  bool has_long_blocks_;
   // The code around the nests, from the outside in and out again.
   std::string before_, prepare_, chunk_start_, block_, task_end_, after_;
 };

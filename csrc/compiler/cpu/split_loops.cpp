@@ -48,6 +48,7 @@ void jam(Nest& nest, Value& loop, int64_t factor) {
 
 void split_loops(Plan& plan) {
   for (Region& region : plan.regions) {
+    if (region.is_tiled()) continue;
     for (Nest& nest : region.nests) {
       if (nest.vector) split_if_divided(nest, nest.vector);
     }

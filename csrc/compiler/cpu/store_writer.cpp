@@ -32,14 +32,16 @@ std::vector<Value*> Update::values_within(size_t loop_depth) {
   return values;
 }
 
-std::vector<Update> flat_updates(const Program& program, Nest& nest) {
+std::vector<Update> flat_updates(const Program& program, const Region& region, Nest& nest) {
   Graph& graph = *program.graph;
   Rewriter flatten(graph, [&](Value old, const Values& indices) {
     if (old.kind() != Kind::Load) return Value();
     const Values& shape = program.buffers[old.integer()].shape;
     const Value in_buffer = in_range(graph, indices, shape);
     if (in_buffer.is_constant(0)) return graph.zero(old.type());
-    return program.load(old.integer(), {flat_offset(graph, indices, shape), in_buffer});
+    return program.load(
+        old.integer(),
+        {flat_offset(graph, indices, region.stored_shape(program, old.integer())), in_buffer});
   });
   nest.rewrite(flatten);
 
@@ -58,7 +60,7 @@ std::vector<Update> flat_updates(const Program& program, Nest& nest) {
       continue;
     }
     const Values& shape = program.buffers[store.buffer].shape;
-    update.offset = flat_offset(graph, store.indices, shape);
+    update.offset = flat_offset(graph, store.indices, region.stored_shape(program, store.buffer));
     update.in_buffer = in_range(graph, store.indices, shape);
     update.overwrites = store.combine == Combine::Set || nest.overwrites.count(store.buffer) != 0;
     // Writing the identity is faster than a masked store, and a first write needs it.

@@ -32,7 +32,7 @@ struct Update {
 };
 
 // The nest's stores, with all their addresses flat. Its loops' bounds are made flat too.
-std::vector<Update> flat_updates(const Program& program, Nest& nest);
+std::vector<Update> flat_updates(const Program& program, const Region& region, Nest& nest);
 
 class StoreWriter {
  public:

@@ -8,27 +8,9 @@
 namespace torch_ops {
 namespace {
 
-// A store's variables by position, then those of reductions from the outside in.
-Values in_loop_order(Values variables) {
-  const auto rank = [](Value v) {
-    const int64_t number = v.integer();
-    return number >= 0 ? std::tuple(0, number, int64_t{0})
-                       : std::tuple(1, -((-1 - number) / kVariablesPerDepth), -number);
-  };
-  std::sort(variables.begin(), variables.end(),
-            [&](Value a, Value b) { return rank(a) < rank(b); });
-  return variables;
-}
-
 Values sorted(Values values) {
   std::sort(values.begin(), values.end());
   return values;
-}
-
-Values extents_of(const Values& variables) {
-  Values extents;
-  for (const Value variable : variables) extents.push_back(variable[1]);
-  return extents;
 }
 
 }  // namespace
@@ -114,6 +96,23 @@ Values variables_over(Graph& graph, const Values& shape) {
     variables.push_back(graph.numbered_variable(position, graph.integer(0), extent));
   }
   return variables;
+}
+
+Values in_loop_order(Values variables) {
+  const auto rank = [](Value v) {
+    const int64_t number = v.integer();
+    return number >= 0 ? std::tuple(0, number, int64_t{0})
+                       : std::tuple(1, -((-1 - number) / kVariablesPerDepth), -number);
+  };
+  std::sort(variables.begin(), variables.end(),
+            [&](Value a, Value b) { return rank(a) < rank(b); });
+  return variables;
+}
+
+Values extents_of(const Values& variables) {
+  Values extents;
+  for (const Value variable : variables) extents.push_back(variable[1]);
+  return extents;
 }
 
 bool any_uses(const Values& values, Value variable) {

@@ -38,6 +38,11 @@ std::vector<std::vector<const Store*>> stores_by_buffer(const Program& program);
 // Numbered variables, one for each axis of `shape`.
 Values variables_over(Graph& graph, const Values& shape);
 
+// A store's variables by position, then those of reductions from the outside in.
+Values in_loop_order(Values variables);
+
+Values extents_of(const Values& variables);
+
 bool any_uses(const Values& values, Value variable);
 
 // Whether the bounds of any of `variables` use `variable`.

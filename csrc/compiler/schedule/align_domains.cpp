@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/affine.h"
+#include "compiler/schedule/access.h"
 #include "compiler/schedule/lower.h"
 
 namespace torch_ops {
@@ -11,6 +12,11 @@ void align_domains(Program& program) {
   // The first order seen, by the last extent and the set of the others.
   std::map<std::pair<Value, Values>, Values> orders;
   for (Store& store : program.stores) {
+    if (is_assignment(program, store)) {  // in the order of its buffer
+      const auto is_loop = [](Value index) { return !index.is_constant(); };
+      std::copy_if(store.indices.begin(), store.indices.end(), store.domain.begin(), is_loop);
+      store = number_domain(store);
+    }
     Values& domain = store.domain;
     if (domain.size() < 3 || !std::all_of(domain.begin(), domain.end(), is_axis)) continue;
     Values extents;

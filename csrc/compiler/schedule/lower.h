@@ -15,7 +15,7 @@ Program lower(const Program& program, const Variant& variant);
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
 
-// Writes out the loops that are tiny, or short and indexing a table.
+// Writes out the loops that are tiny, or short and along a table or the rows of every tensor.
 void unroll(Program& program);
 
 // Replaces loads of a temporary by its value, where that costs no more than storing it.

@@ -10,19 +10,33 @@ namespace torch_ops {
 namespace {
 
 constexpr int64_t kTinyExtent = 4;
+constexpr int64_t kShortExtent = 8;
 constexpr int64_t kLongestTableAxis = 32;
 constexpr size_t kMostUnrolledNodes = 2048;
+
+// If no tensor has long rows, as with [n, 6], vectors do better across the rows than along them.
+std::set<int64_t> short_rows(const Program& program) {
+  std::set<int64_t> extents;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.role == Role::Temporary || buffer.shape.size() < 2) continue;
+    const Value length = buffer.shape.back();
+    if (!length.is_constant() || length.integer() > kShortExtent) return {};
+    extents.insert(length.integer());
+  }
+  return extents;
+}
 
 class Unroller {
  public:
   // Unrolling along a table turns its entries into constants, so that offsets taken from it make
   // a stencil. Other loops of that length unroll too, since they share its values.
-  explicit Unroller(const Program& program) : graph_(*program.graph) {
+  explicit Unroller(const Program& program)
+      : graph_(*program.graph), also_unrolled_(short_rows(program)) {
     const auto stores = stores_by_buffer(program);
     for (size_t buffer = 0; buffer < stores.size(); ++buffer) {
       if (!is_table(program, static_cast<int64_t>(buffer), stores[buffer])) continue;
       for (const Value extent : program.buffers[buffer].shape) {
-        if (extent.integer() <= kLongestTableAxis) table_extents_.insert(extent.integer());
+        if (extent.integer() <= kLongestTableAxis) also_unrolled_.insert(extent.integer());
       }
     }
   }
@@ -67,7 +81,7 @@ class Unroller {
   std::optional<Values> points_of(Value variable, const Values& siblings, const Values& body,
                                   size_t copies) const {
     const std::optional<int64_t> extent = fixed_extent(variable);
-    if (!extent || (*extent > kTinyExtent && table_extents_.count(*extent) == 0)) return {};
+    if (!extent || (*extent > kTinyExtent && also_unrolled_.count(*extent) == 0)) return {};
     const bool is_tied = std::any_of(siblings.begin(), siblings.end(), [=](Value other) {
       return other != variable && (other.uses(variable) || variable.uses(other));
     });
@@ -81,7 +95,7 @@ class Unroller {
   }
 
   Graph& graph_;
-  std::set<int64_t> table_extents_;
+  std::set<int64_t> also_unrolled_;
 };
 
 }  // namespace
