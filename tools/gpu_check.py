@@ -32,9 +32,7 @@ def parse_arguments() -> argparse.Namespace:
 def describe_machine(device: str) -> str:
     """Exits, saying what is missing, if the check would otherwise pass by skipping everything."""
     if missing := [name for name in ("torch", "jinja2", "numpy", "pytest") if not find_spec(name)]:
-        sys.exit(
-            f"{sys.executable} lacks {', '.join(missing)}: install them, or activate another Python"
-        )
+        sys.exit(f"{sys.executable} lacks {', '.join(missing)}: install them first")
     import torch
 
     if torch.__version__ < "2.11":  # compares as a version

@@ -14,31 +14,10 @@ from benchmarks.workloads import WORKLOADS
 
 lib = to.Library("constructs")
 
-UNARY = [
-    "abs",
-    "sign",
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "sigmoid",
-    "erf",
-    "floor",
-    "ceil",
-    "round",
-    "detach",
-]
+UNARY = (
+    *("abs", "sign", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin"),
+    *("acos", "atan", "sinh", "cosh", "tanh", "sigmoid", "erf", "floor", "ceil", "round", "detach"),
+)
 
 
 @lib.formula
@@ -130,6 +109,14 @@ def large_indices(x):
     return lambda i: near(i) + i * 2**22 + i * i * n + (x[50 * i] > x[i * 2**31 - 1]).long()
 
 
+@lib.formula("int64[n] -> int64[n]")
+def counted(ids, base: float = 2.0):
+    (n,) = ids.shape
+    bins = (to.log(n.float()) / to.log(base)).long()
+    counts = to.scatter_add(bins, n, lambda k: ((ids[k],), k % 3), "zeros")
+    return lambda i: counts[ids[i]] + to.amax(bins, lambda b: counts[b])
+
+
 @dataclass(frozen=True)
 class Case:
     op: to.Op
@@ -196,6 +183,7 @@ CASES = {
     "rows-split": Case(rows, [(2, 17001), (17001,)]),
     "products": Case(products, [(9, 70), (70, 41)]),
     "products-thin": Case(products, [(1, 2), (2, 1)]),
+    "counted": Case(counted, [ids(700, 13)]),
     "large_indices": Case(large_indices, [(2501,)]),
 }
 

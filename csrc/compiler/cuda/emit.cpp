@@ -12,9 +12,6 @@
 namespace torch_ops::cuda {
 namespace {
 
-// The length assumed of a loop whose bounds only the device knows.
-constexpr int kGuessedTerms = 1024;
-
 const Store* first_store(const Phase& phase, int64_t buffer) {
   for (const PlannedStore& planned : phase.stores) {
     if (planned.store.buffer == buffer) return &planned.store;
@@ -191,8 +188,8 @@ class FileWriter {
         interface.counts.push_back(count);
       }
     }
-    for (const Value argument : device.arguments_used()) {
-      interface.add("const " + type_name(argument.type()) + " ", glossary_.arguments.at(argument));
+    for (const auto& [argument, name] : device.arguments_used()) {
+      interface.add("const " + type_name(argument.type()) + " ", name);
     }
   }
 
@@ -202,19 +199,20 @@ class FileWriter {
     Interface interface;
     if (uses_teams(launch)) interface.parameters.emplace_back("const Tiling tiling");
     add_box("points", launch[0].points, "points" + number, interface);
+    const std::string guessed_terms = "guess_terms(largest_size, " + interface.counts[0] + ")";
     std::vector<std::string> phases;
     for (const Phase& phase : launch) {
       const std::string terms = "terms" + std::to_string(phases.size());
       const bool has_box = uses_teams(launch) && phase.has_term_box();
       if (has_box) add_box(terms, phase.spread, terms + "_" + number, interface);
-      phases.push_back("{" + (has_box ? interface.counts.back() : std::to_string(kGuessedTerms)) +
-                       ", " + std::to_string(phase.reduces ? phase.stores.size() : 0) + "}");
+      phases.push_back("{" + (has_box ? interface.counts.back() : guessed_terms) + ", " +
+                       std::to_string(phase.reduces ? phase.stores.size() : 0) + "}");
     }
     if (std::any_of(launch.begin(), launch.end(), adds_reals_atomically)) {
       host_.line("launch.allow_any_order(points" + number + ");");
     }
 
-    FunctionWriter device(glossary_, FunctionWriter::Place::Device);
+    FunctionWriter device(glossary_, FunctionWriter::Place::Device, &host_);
     write_kernel(program_, launch, device);
     add_uses(launch, device, interface);
     const std::string kernel = "kernel" + number;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/cuda/plan.h"
 #include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
 
@@ -21,6 +22,12 @@ bool are_short(const Values& variables) {
     steps *= extent;
   }
   return true;
+}
+
+// The host's math library and the device's differ in the last bits.
+bool is_approximate(Value node) {
+  return node.kind() == Kind::Apply && node.type() == Type::Real &&
+         (node.is(Prim::Pow) || (node.prim() >= Prim::Rsqrt && node.prim() <= Prim::Erf));
 }
 
 // Whether detail/cuda/indices.h has it, or C++ does, for 32-bit integers.
@@ -56,9 +63,10 @@ Glossary::Glossary(const Program& program) : program(program) {
   for (const Buffer& buffer : program.buffers) buffers.push_back(names.after(buffer.name));
 }
 
-FunctionWriter::FunctionWriter(const Glossary& glossary, Place place)
+FunctionWriter::FunctionWriter(const Glossary& glossary, Place place, FunctionWriter* host)
     : glossary_(glossary),
       place_(place),
+      host_(host),
       index_type_(place == Place::Device ? "Index" : "int64_t"),
       scopes_(1) {}
 
@@ -88,7 +96,11 @@ const std::string* FunctionWriter::name_of(Value value) const {
 // This also reaches what reductions share with the loops around them, and so hoists it.
 std::string FunctionWriter::operator()(Value value) {
   const auto is_known = [this](Value node) { return name_of(node) != nullptr; };
-  for (const Value node : topological({value}, std::not_fn(is_known))) {
+  const auto is_left = [&](Value node) {
+    if (!is_known(node)) take_from_host(node);
+    return !is_known(node);
+  };
+  for (const Value node : topological({value}, is_left)) {
     if (!is_known(node) && can_name(node)) define(node);
   }
   if (!is_known(value)) throw std::logic_error("a variable is used outside its loop");
@@ -114,14 +126,19 @@ size_t FunctionWriter::home_of(Value value) const {
   return depth;
 }
 
+// An extent may depend on such a value, and both sides must agree on what was allocated.
+void FunctionWriter::take_from_host(Value node) {
+  if (host_ == nullptr || !is_approximate(node) || !is_uniform(node)) return;
+  scopes_.front().names[node] = arguments_used_[node] = (*host_)(node);
+}
+
 void FunctionWriter::define(Value node) {
   if (node.is_constant()) {
     scopes_.front().names[node] =
         type_of(node) == "Index" ? "Index(" + std::to_string(node.integer()) + ")" : literal(node);
   } else if (node.kind() == Kind::Size || node.kind() == Kind::Attribute) {
-    const std::string& name = glossary_.arguments.at(node);
+    const std::string& name = arguments_used_[node] = glossary_.arguments.at(node);
     scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
-    arguments_used_.insert(node);
   } else {
     // The scopes inside its home are set aside, since a reduction opens scopes of its own.
     const auto inside = scopes_.begin() + static_cast<ptrdiff_t>(home_of(node)) + 1;
@@ -130,7 +147,7 @@ void FunctionWriter::define(Value node) {
     scopes_.erase(inside, scopes_.end());
     const std::string value = expression(node);
     const std::string name = scopes_.back().names[node] =
-        names_.numbered(place_ == Place::Host ? "bound" : "v");
+        names_.numbered(place_ == Place::Host ? "uniform" : "v");
     line("const " + type_of(node) + " " + name + " = " + value + ";");
     std::move(aside.begin(), aside.end(), std::back_inserter(scopes_));
   }

@@ -36,7 +36,8 @@ class FunctionWriter {
   // the host runs its loops through `check`, a HostCheck.
   enum class Place : uint8_t { Device, Host, HostCheck };
 
-  FunctionWriter(const Glossary& glossary, Place place);
+  // On the device, `host` is the function that launches this one.
+  FunctionWriter(const Glossary& glossary, Place place, FunctionWriter* host = nullptr);
 
   // The value's name, after declaring it if need be.
   std::string operator()(Value value);
@@ -44,6 +45,7 @@ class FunctionWriter {
   // Whether its variables are all bound here.
   bool can_name(Value value) const;
   std::string type_of(Value value);
+  std::string as(const std::string& type, Value value);
   // The address of an element, which may be computed only where it is in range.
   std::string address(int64_t buffer, const Values& indices);
   Value is_inside(int64_t buffer, const Values& indices) const;
@@ -63,7 +65,8 @@ class FunctionWriter {
   void loop(const Values& variables, const Totals& totals, const Accumulation& body);
 
   const std::string& text() const { return scopes_.front().text; }
-  const std::set<Value>& arguments_used() const { return arguments_used_; }
+  // The values that it takes from the host, under the names that they have there.
+  const std::map<Value, std::string>& arguments_used() const { return arguments_used_; }
   const std::set<int64_t>& buffers_used() const { return buffers_used_; }
   int64_t scale() const { return magnitudes_.scale(); }
 
@@ -78,19 +81,20 @@ class FunctionWriter {
   size_t home_of(Value value) const;
   void close_scope(const std::string& header, const std::string& footer);
   void plain_loops(const Values& variables, const Action& body);
+  void take_from_host(Value node);
   void define(Value node);
   std::string expression(Value node);
   std::string application(Value node);
-  std::string as(const std::string& type, Value value);
 
   const Glossary& glossary_;
   const Place place_;
+  FunctionWriter* const host_;
   const std::string index_type_;
   Magnitudes magnitudes_;
   Names names_;
   std::vector<Scope> scopes_;
   int loops_written_ = 0;
-  std::set<Value> arguments_used_;
+  std::map<Value, std::string> arguments_used_;
   std::set<int64_t> buffers_used_;
 };
 

@@ -82,7 +82,7 @@ class PhaseWriter {
         } else if (phase_.reduces) {
           guarded_line(guard, totals[k].name + ".add(" + code_(store.value) + ");");
         } else {
-          write(phase_.stores[k], code_(store.value), guard);
+          write(phase_.stores[k], code_.as(type_name(store.value.type()), store.value), guard);
         }
       }
     });

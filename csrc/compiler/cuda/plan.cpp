@@ -16,12 +16,6 @@ constexpr int64_t kLargestDistinctStep = 1 << 16;
 
 bool needs_no_data(Value value) { return value.node().reduce_depth == 0 && !value.node().has_load; }
 
-// The host's math library and the device's differ in the last bits.
-bool is_approximate(Value node) {
-  return node.kind() == Kind::Apply && node.type() == Type::Real &&
-         (node.is(Prim::Pow) || (node.prim() >= Prim::Rsqrt && node.prim() <= Prim::Erf));
-}
-
 bool is_host_check(const Store& store) {
   if (!store.is_check()) return false;
   const Values nodes = topological(store.roots());  // which reaches the bounds of its variables
@@ -147,11 +141,7 @@ bool Phase::stores_to(int64_t buffer) const {
 
 bool Phase::has_term_box() const { return spread.empty() || has_uniform_bounds(spread[0]); }
 
-bool is_uniform(Value value) {
-  if (!value.free_variables().empty() || !needs_no_data(value)) return false;
-  const Values nodes = topological({value});
-  return std::none_of(nodes.begin(), nodes.end(), is_approximate);
-}
+bool is_uniform(Value value) { return value.free_variables().empty() && needs_no_data(value); }
 
 bool has_uniform_bounds(Value variable) {
   return is_uniform(variable[0]) && is_uniform(variable[1]);

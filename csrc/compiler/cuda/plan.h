@@ -61,7 +61,7 @@ std::vector<Launch> fuse_rows(std::vector<Phase> phases);
 // Has each thread take several points at once, where they share loads or are cheap.
 void jam(const Program& program, const Variant& variant, Phase& phase);
 
-// Whether the host can compute the value before any kernel runs, and with the device's bits.
+// Whether the host can compute the value before any kernel runs.
 bool is_uniform(Value value);
 bool has_uniform_bounds(Value variable);
 

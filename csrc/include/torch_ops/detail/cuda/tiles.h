@@ -84,6 +84,12 @@ struct Work {
   int totals;
 };
 
+// For a loop whose bounds only the device knows. The points of a sparse product, for one, share
+// out the largest axis.
+inline int64_t guess_terms(int64_t largest_size, int64_t points) {
+  return integers::maximum(largest_size / integers::maximum(points, 1), 1024);
+}
+
 // How a launch shares out points and terms, and which phases it runs.
 struct Tiling {
   int64_t points = 0;
