@@ -1,7 +1,8 @@
 # Every target creates .venv when it is missing and installs what it needs there.
 # VENV=<folder> uses an environment of your own, into which nothing is installed.
 VENV ?= .venv
-TORCH ?= 2.13.0
+DEFAULT_TORCH := 2.13.0
+TORCH ?= $(DEFAULT_TORCH)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -10,7 +11,6 @@ CXX_FILES = $(shell find csrc tests examples benchmarks tools -name build -prune
 	\( -name '*.cpp' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -print)
 TIDY_FILES ?= $(filter %.cpp %.cc,$(CXX_FILES))
 COMPAT := build/compat-$(TORCH)
-COMPAT_VENV ?= .venv
 
 # `$(call extras,a b)`: the prerequisites that put those extras in our own environment.
 extras = $(if $(filter .venv,$(VENV)),$(addprefix .venv/.has-,base $(1)))
@@ -19,7 +19,7 @@ extras = $(if $(filter .venv,$(VENV)),$(addprefix .venv/.has-,base $(1)))
 define copy
 mkdir -p $(1)
 find $(1) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
-tar -c --exclude=./build --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
+tar -c --exclude=./build --exclude=./dist --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
 endef
 
 .PHONY: build demo test lint tidy bench sanitize compat gpu-check environment clean
@@ -66,9 +66,13 @@ sanitize: $(call extras,test)
 	$(PYTHON) build/sanitize/tools/sanitize.py $(ARGS)
 
 # `make compat TORCH=2.14` tests a copy of the checkout under that PyTorch, in its own environment.
+# The tests of wheels there get one that was built here.
 compat:
+	$(MAKE) build TORCH=$(DEFAULT_TORCH)
 	$(call copy,$(COMPAT))
-	$(MAKE) -C $(COMPAT) test VENV=$(COMPAT_VENV) TORCH=$(TORCH)
+	$(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps --no-index \
+		--wheel-dir $(COMPAT)/dist $(COMPAT)/examples/package
+	$(MAKE) -C $(COMPAT) test VENV=.venv TORCH=$(TORCH) EXAMPLE_WHEEL_FOLDER=dist
 
 # Uses the PyTorch that is already installed, and no network.
 gpu-check:

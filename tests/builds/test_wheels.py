@@ -49,11 +49,13 @@ def levels_loaded():
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory, pip):
-    folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(EXAMPLE, folder / "source")
-    pip("wheel", folder / "source", "--wheel-dir", folder)
-    shutil.rmtree(folder / "source")
-    (built,) = folder.glob("*.whl")
+    """Built now, unless `make compat` has built it under another PyTorch."""
+    if not (folder := os.environ.get("EXAMPLE_WHEEL_FOLDER")):
+        folder = tmp_path_factory.mktemp("wheel")
+        shutil.copytree(EXAMPLE, folder / "source")
+        pip("wheel", folder / "source", "--wheel-dir", folder)
+        shutil.rmtree(folder / "source")
+    (built,) = Path(folder).resolve().glob("*.whl")
     return built
 
 
