@@ -1,6 +1,8 @@
 """Times each workload on NumPy and on TensorFlow, against the same operator in PyTorch."""
 
 import argparse
+import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import tensorflow as tf
 import torch
 from measure import Call, forward, geometric_mean, medians, reuse_freed_memory, training
 from report import Settings, Table, operator
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
 
 import torch_ops as to
 from torch_ops.hosts import as_numpy, as_tensorflow
@@ -39,17 +41,28 @@ def on_tensorflow(op: to.Op, arrays: Sequence[np.ndarray], seed: np.ndarray, tra
     return lambda: run(*tensors), lambda: train(gradient, *tensors)[1]
 
 
+def enlarged(workload: Workload, factor: int) -> Workload:
+    """With the first axis of its first input longer, and every axis of that name."""
+    declared = re.findall(r"\[([^,\]]*)", workload.shapes or "[...]" * len(workload.timed))
+    timed = [
+        (shape[0] * factor, *shape[1:]) if axis == declared[0] else shape
+        for axis, shape in zip(declared, workload.timed)
+    ]
+    return dataclasses.replace(workload, timed=timed)
+
+
 def check(got: object, expected: object) -> None:
     for array, tensor in zip(tf.nest.flatten(got), tf.nest.flatten(expected), strict=True):
         tolerance = 1e-4 * float(tensor.abs().max())
         np.testing.assert_allclose(array, tensor.numpy(), atol=tolerance)
 
 
-def measure(settings: Settings) -> list[Table]:
+def measure(settings: Settings, scale: int) -> list[Table]:
     columns = ["workload", "PyTorch, ms", *(f"{host} / PyTorch" for host in HOSTS)]
-    tables = [Table(f"Hosts, {title}", columns) for title in ("forward", "forward + backward")]
+    titles = ("forward", "forward + backward")
+    tables = [Table(f"Hosts, inputs × {scale}, {title}", columns) for title in titles]
     for name, workload in settings.chosen(WORKLOADS).items():
-        op, inputs = operator(workload), settings.inputs(workload)
+        op, inputs = operator(workload), settings.inputs(enlarged(workload, scale))
         seed = torch.randn_like(op(*inputs))
         arrays = [tensor.detach().numpy() for tensor in inputs]
         contenders = {
@@ -76,11 +89,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=(), choices=WORKLOADS, metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=11, help="turns that each contender gets")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to try the script")
+    parser.add_argument("--scale", type=int, default=8, help="multiplies the usual input sizes")
     options = parser.parse_args()
     reuse_freed_memory()
     tf.config.set_visible_devices([], "GPU")
     tf.config.threading.set_intra_op_parallelism_threads(torch.get_num_threads())
-    for table in measure(Settings(options.rounds, tuple(options.only), options.quick)):
+    settings = Settings(options.rounds, tuple(options.only), options.quick)
+    for table in measure(settings, options.scale):
         print(table.markdown())
 
 

@@ -5,13 +5,12 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
-#include <sys/mman.h>
 #include <torch/csrc/stable/c/shim.h>
-#include <unistd.h>
 
 #include <exception>
 #include <forward_list>
 
+#include "runtime/pages.h"
 #include "runtime/threads.h"
 
 namespace torch_ops {
@@ -45,16 +44,6 @@ std::string as_utf8(std::string_view text) {
     text.remove_prefix(is_whole ? length : 1);
   }
   return valid;
-}
-
-// Large blocks come fresh from the system, and faulting in small pages costs more than a kernel.
-void prefer_huge_pages(const at::Storage& storage) {
-  constexpr size_t kSmallest = size_t{4} << 20;
-  if (storage.nbytes() < kSmallest) return;
-  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  auto* const start = static_cast<char*>(storage.mutable_data());
-  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(start) % page;
-  madvise(start + skipped, (storage.nbytes() - skipped) / page * page, MADV_HUGEPAGE);
 }
 
 class KernelHost {
@@ -209,7 +198,7 @@ at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DTyp
       at::Tensor tensor = order.empty()
                               ? at::detail::empty_cpu(sizes, type)
                               : at::detail::empty_strided_cpu(sizes, view_of(strides), type);
-      prefer_huge_pages(tensor.storage());
+      prefer_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
       return tensor;
     }
     return at::empty_strided(sizes, view_of(strides), at::TensorOptions(device).dtype(type));

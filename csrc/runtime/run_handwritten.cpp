@@ -2,33 +2,12 @@
 #include <torch_ops/detail/aten_arguments.h>
 
 #include "runtime/compute.h"
+#include "runtime/fold_batch.h"
 #include "runtime/kernel_table.h"
 #include "runtime/launch.h"
 
 namespace torch_ops {
 namespace {
-
-struct FoldedLayout {
-  Shape<int64_t> sizes = Shape<int64_t>(1, 1);
-  Shape<int64_t> strides = Shape<int64_t>(1, 1);
-};
-
-// The tensor with its batch axes as one, or nothing if no single stride steps through them.
-std::optional<FoldedLayout> fold_batch_axes(const at::Tensor& tensor, int named_rank) {
-  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-  const int batch_rank = static_cast<int>(sizes.size()) - named_rank;
-  FoldedLayout folded;
-  folded.strides[0] = c10::multiply_integers(sizes.slice(batch_rank));
-  for (int axis = batch_rank - 1; axis >= 0; --axis) {
-    if (sizes[axis] == 1) continue;
-    if (folded.sizes[0] == 1) folded.strides[0] = strides[axis];
-    if (strides[axis] != folded.strides[0] * folded.sizes[0] && tensor.numel() > 0) return {};
-    folded.sizes[0] *= sizes[axis];
-  }
-  folded.sizes.append(sizes.begin() + batch_rank, sizes.end());
-  folded.strides.append(strides.begin() + batch_rank, strides.end());
-  return folded;
-}
 
 class HandwrittenRun {
  public:
@@ -78,7 +57,7 @@ class HandwrittenRun {
       at::Tensor view = input.sizes() == view_of(sizes) ? input : input.expand(view_of(sizes));
       if (view.is_contiguous()) return view;
       if (description_.strided &&
-          (!folds_ || !spec.batched || fold_batch_axes(view, spec.rank()))) {
+          (!folds_ || !spec.batched || fold_batch_axes(info_of(view), spec.rank()))) {
         return view;
       }
     }
@@ -146,9 +125,10 @@ class HandwrittenRun {
 
   // PyTorch allows any stride on an axis of length 1, and a dense view must have the usual one.
   FoldedLayout promised_layout(const TensorSpec& spec, const at::Tensor& tensor) const {
-    FoldedLayout layout = folds_ && spec.batched ? fold_batch_axes(tensor, spec.rank()).value()
-                                                 : FoldedLayout{shape_from(tensor.sizes()),
-                                                                shape_from(tensor.strides())};
+    FoldedLayout layout =
+        folds_ && spec.batched
+            ? fold_batch_axes(info_of(tensor), spec.rank()).value()
+            : FoldedLayout{shape_from(tensor.sizes()), shape_from(tensor.strides())};
     if (tensor.is_contiguous()) {
       layout.strides =
           dense_strides(layout.sizes.data(), static_cast<int>(layout.sizes.size()), 0, {});

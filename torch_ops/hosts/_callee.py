@@ -12,6 +12,7 @@ from ._arguments import is_differentiable
 _OUTPUT_GRADIENT = 2  # a kind of `Rule.places`
 
 _callees: dict[str, "Callee"] = {}
+_deserialize = functools.cache(_C.Definition.deserialize)
 
 
 class Callee:
@@ -42,7 +43,7 @@ class Callee:
     @staticmethod
     def stored(text: bytes) -> "Callee":
         """The callee of a definition that a graph holds, perhaps from another process."""
-        definition = _C.Definition.deserialize(text)
+        definition = _deserialize(text)
         if definition.hash in _callees:
             return _callees[definition.hash]
         op = find_op(definition.name)

@@ -134,7 +134,7 @@ def _node(
         definition=callee.text,
         derivative=derivative,
         present="".join("0" if tensor is None else "1" for tensor in tensors),
-        Tout=dtypes,
+        Tout=[tf.as_dtype(dtype) for dtype in dtypes],  # names would miss the eager fast path
         name=callee.definition.name.replace("::", "_") + "_gradient" * bool(derivative),
     )
     return list(outputs)

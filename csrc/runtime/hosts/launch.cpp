@@ -5,7 +5,9 @@
 #include <exception>
 
 #include "compiler/kernel_spec.h"
+#include "runtime/fold_batch.h"
 #include "runtime/kernel_table.h"
+#include "runtime/pages.h"
 #include "runtime/threads.h"
 
 namespace torch_ops::hosts {
@@ -26,6 +28,13 @@ class Launch {
                                 const AxisOrder& order = {}) {
     const auto rank = static_cast<int>(sizes.size());
     return layout(sizes, dense_strides(sizes.data(), rank, named_rank, order), dtype);
+  }
+
+  void allocate(size_t index, torch_ops_tensor& output, bool zeroed) {
+    const detail::Block block = host_.allocate_output(static_cast<int>(index), output);
+    if (!host_.on_cuda()) prefer_huge_pages(block.data, block.bytes);
+    if (zeroed && block.bytes > 0) host_.clear(block);
+    output.data = block.data;
   }
 
   void run(KernelSpec spec, const std::vector<torch_ops_tensor>& tensors,
@@ -81,7 +90,9 @@ class Launch {
   static void* workspace(const torch_ops_call* call, int64_t bytes) {
     return of(call).or_null([&] {
       if (bytes < 0) throw HostError(HostError::Kind::Memory, "the workspace's size overflows");
-      return of(call).host_.allocate_workspace(bytes);
+      void* memory = of(call).host_.allocate_workspace(bytes);
+      if (!of(call).host_.on_cuda()) prefer_huge_pages(memory, bytes);
+      return memory;
     });
   }
 
@@ -103,8 +114,7 @@ class Launch {
     return self.or_null([&] {
       torch_ops_tensor& output =
           self.inferred_.emplace_back(self.dense_layout({sizes, sizes + rank}, dtype));
-      const bool zeroed = self.bound_.operation.definition()->description().zeroed;
-      output.data = self.host_.allocate_output(index, output, zeroed);
+      self.allocate(index, output, self.bound_.operation.definition()->description().zeroed);
       return &output;
     });
   }
@@ -138,22 +148,11 @@ torch_ops_tensor broadcast(Launch& launch, const torch_ops_tensor& input,
   return view;
 }
 
-// The tensor with its batch axes as one, or nothing if no single stride steps through them.
 std::optional<torch_ops_tensor> fold_batch(Launch& launch, const torch_ops_tensor& tensor,
                                            int named_rank) {
-  const int batch_rank = tensor.rank - named_rank;
-  Shape<int64_t> sizes(1, 1);
-  Shape<int64_t> strides(1, 1);
-  for (int axis = batch_rank; axis < tensor.rank; ++axis) strides[0] *= tensor.sizes[axis];
-  for (int axis = batch_rank - 1; axis >= 0; --axis) {
-    if (tensor.sizes[axis] == 1) continue;
-    if (sizes[0] == 1) strides[0] = tensor.strides[axis];
-    if (tensor.strides[axis] != strides[0] * sizes[0] && !is_empty(tensor)) return std::nullopt;
-    sizes[0] *= tensor.sizes[axis];
-  }
-  sizes.append(tensor.sizes + batch_rank, tensor.sizes + tensor.rank);
-  strides.append(tensor.strides + batch_rank, tensor.strides + tensor.rank);
-  torch_ops_tensor folded = launch.layout(sizes, strides, tensor.dtype);
+  const std::optional<FoldedLayout> layout = fold_batch_axes(info_of(tensor), named_rank);
+  if (!layout) return std::nullopt;
+  torch_ops_tensor folded = launch.layout(layout->sizes, layout->strides, tensor.dtype);
   folded.data = tensor.data;
   return folded;
 }
@@ -233,7 +232,7 @@ void launch_formula(const BoundCall& call) {
       const DType dtype = binding.dtypes.of(operation.definition()->signature().outputs[k]);
       output = launch.dense_layout(binding.outputs[k], dtype, rank, order);
     }
-    output.data = call.host.allocate_output(static_cast<int>(k), output, false);
+    launch.allocate(k, output, false);
     tensors.push_back(output);
     infos.push_back(info_of(output));
   }
@@ -261,8 +260,7 @@ void launch_handwritten(const BoundCall& call) {
       const TensorSpec& output = signature.outputs[k];
       torch_ops_tensor dense =
           launch.dense_layout(call.binding.outputs[k], call.binding.dtypes.of(output));
-      dense.data =
-          call.host.allocate_output(static_cast<int>(k), dense, definition.description().zeroed);
+      launch.allocate(k, dense, definition.description().zeroed);
       const bool folds = output.batched && definition.description().fold_batch;
       tensors.push_back(folds ? fold_batch(launch, dense, output.rank()).value() : dense);
     }

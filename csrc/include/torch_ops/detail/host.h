@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 #include <memory>
 #include <optional>
@@ -23,6 +24,11 @@ struct __attribute__((visibility("default"))) HostError : std::runtime_error {
   Kind kind;
 };
 
+struct Block {
+  void* data;
+  size_t bytes;
+};
+
 // One call's view of a framework. Each method may throw, except `parallel_for`.
 class Host {
  public:
@@ -33,7 +39,8 @@ class Host {
   virtual bool deterministic() const { return false; }
 
   // The `data` of `layout` is not set. Its strides are dense, and row-major if every input's are.
-  virtual void* allocate_output(int index, const torch_ops_tensor& layout, bool zeroed) = 0;
+  virtual Block allocate_output(int index, const torch_ops_tensor& layout) = 0;
+  virtual void clear(Block block) { memset(block.data, 0, block.bytes); }
   // Aligned to 64 bytes, and alive until the call ends.
   virtual void* allocate_workspace(int64_t bytes) = 0;
   // A copy of an input, cast and broadcast to `layout`, that lives until the call ends.
