@@ -34,9 +34,9 @@ class _ShardedCall:
         """The batch axis, counted from the end, to split along one direction of the mesh."""
         for tensor, batch in self.batched:
             placement = tensor.placements[direction]
-            if type(placement) is self.api.Shard and placement.dim < len(batch):
-                if batch[placement.dim] > 1:
-                    return int(placement.dim - len(batch))
+            splits_batch = type(placement) is self.api.Shard and placement.dim < len(batch)
+            if splits_batch and batch[placement.dim] > 1:
+                return int(placement.dim - len(batch))
         return None
 
     def local(self, tensor: Any, spec: Any) -> Any:

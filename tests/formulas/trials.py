@@ -29,7 +29,7 @@ def extents(axes, sizes):
 
 @dataclass(frozen=True)
 class Trial:
-    """One call. Real tensors are float64 here, with values that the dtype under test holds exactly."""
+    """One call. Real tensors are float64 here, with values that are exact in the tested dtype."""
 
     program: RandomProgram
     sizes: dict[str, int]

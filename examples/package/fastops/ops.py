@@ -1,4 +1,4 @@
-"""The operators. Installed, they find their prebuilt kernels; in a checkout they build on demand."""
+"""The operators. Installed, they find prebuilt kernels; in a checkout they build on demand."""
 
 import torch_ops as to
 
