@@ -61,6 +61,14 @@ def test_only_cuda_code_needs_nvcc(answer, monkeypatch, tmp_path):
         answer(1, sources=[tmp_path / "k.cu"])
 
 
+def test_the_toolkit_is_found_behind_a_script_called_nvcc(tmp_path):
+    (tmp_path / "toolkit/lib").mkdir(parents=True)
+    script = tmp_path / "nvcc"
+    script.write_text(f"#!/bin/sh\necho '#$ _HERE_={tmp_path}/toolkit/bin' >&2\n")
+    script.chmod(0o755)
+    assert f"-L{tmp_path}/toolkit/lib" in cuda.toolkit_ldflags(str(script), shared_runtime=False)
+
+
 def test_without_a_gpu_the_architectures_come_from_the_list(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0 9.0+PTX")

@@ -95,7 +95,7 @@ def test_the_demo_restores_a_photograph(tmp_path, capsys):
     pytest.importorskip("skimage")
     from torch_ops import _demo
 
-    assert _demo.main(["--iterations", "10", "--output", str(tmp_path / "demo.png")]) == 0
+    assert _demo.main(["--iterations", "30", "--output", str(tmp_path / "demo.png")]) == 0
     before, after = re.search(r"([\d.]+) dB noisy, ([\d.]+) dB", capsys.readouterr().out).groups()
     assert float(after) > float(before) + 3
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")

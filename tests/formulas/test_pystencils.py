@@ -14,7 +14,9 @@ lib = to.Library("from_pystencils")
 def run_pystencils(assignments, **arguments):
     """Runs pystencils' own compiled kernel, which writes to the tensors."""
     arrays = {k: v.detach().numpy() if torch.is_tensor(v) else v for k, v in arguments.items()}
-    ps.create_kernel(assignments).compile()(**arrays)
+    kernel = ps.create_kernel(assignments).compile()
+    torch.set_flush_denormal(False)  # its library is linked with -Ofast, which turned that on
+    kernel(**arrays)
 
 
 def doubles(*shape):

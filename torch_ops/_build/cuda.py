@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -58,7 +59,14 @@ def _named_architecture_flags(setting: str) -> list[str]:
 
 
 def _toolkit(nvcc: str) -> Path:
-    return Path(nvcc).resolve().parent.parent
+    beside = Path(nvcc).resolve().parent.parent
+    if (beside / "include" / "cuda_runtime.h").exists():
+        return beside
+    # A script that stands in for nvcc lies outside the toolkit, but a dry run names the real one.
+    command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
+    settings = subprocess.run(command, capture_output=True).stderr
+    here = re.search(rb"^#\$ _HERE_=(.+)$", settings, re.MULTILINE)
+    return Path(os.fsdecode(here[1])).resolve().parent if here else beside
 
 
 def toolkit_cflags(nvcc: str) -> list[str]:
