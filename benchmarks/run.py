@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cold_build
 import limits
+import specialists
 import speed
 import torch
 from measure import reuse_freed_memory
@@ -16,6 +17,7 @@ SECTIONS = {
     "workloads": speed.workloads,
     "tuning": speed.tuning,
     "cliffs": speed.cliffs,
+    "specialists": specialists.specialists,
     "bandwidth": limits.bandwidth,
     "memory": limits.memory,
     "scaling": limits.scaling,

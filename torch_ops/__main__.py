@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -62,3 +63,5 @@ if __name__ == "__main__":
         sys.exit(main(sys.argv[1:]))
     except BuildError as error:
         sys.exit(f"error: {error}")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

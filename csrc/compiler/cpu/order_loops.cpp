@@ -83,7 +83,7 @@ class Orderer {
     int64_t unchanged = 0;
     int64_t total = 0;
     for (const Value node : nodes_) {
-      if (!node.uses(vector)) continue;
+      if (!node.uses(vector) || short_divisor(node, vector)) continue;  // splitting removes those
       const bool is_index = node.type() != Type::Real && node.node().has_load;
       const int64_t own = std::max<int64_t>(own_cost(node), is_index ? 2 : 0);
       total += own;

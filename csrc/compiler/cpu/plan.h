@@ -87,7 +87,8 @@ void jam(Nest& nest, Value& loop, int64_t factor);
 // Unrolls and jams a row loop that loads ignore, and widens vectors until sums overlap.
 void block_registers(Plan& plan);
 
-// Prefetches the rows that fused nests will need next, and those that data choose.
+// Prefetches the rows that fused nests will need next, those that data choose, and a stencil's
+// newest.
 void prefetch_rows(Plan& plan);
 
 // How many leading `loops` the store's indices depend on.

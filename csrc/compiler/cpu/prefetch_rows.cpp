@@ -12,6 +12,7 @@ namespace {
 // In elements: a longer row would leave the cache before its turn.
 constexpr int64_t kLongestRow = 1 << 15;
 constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kElementsAhead = 768;
 // In simple instructions: looking ahead computes an index twice.
 constexpr int64_t kCheapIndex = 4;
 
@@ -103,10 +104,62 @@ void prefetch_chosen_rows(const Program& program, const Region& region, Nest& ne
   }
 }
 
+// The access without its boundary, if it reaches new memory at every point of `loops`.
+std::optional<Values> as_stream(Values indices, const Values& loops) {
+  for (Value& index : indices) {
+    while (is_folded_index(index)) index = index[0];
+    if (index.node().has_load || index.node().reduce_depth > 0) return std::nullopt;
+    const Values& used = index.free_variables();
+    if (!std::all_of(used.begin(), used.end(), [&](Value v) { return contains(loops, v); })) {
+      return std::nullopt;
+    }
+  }
+  const bool moves =
+      std::all_of(loops.begin(), loops.end(), [&](Value loop) { return any_uses(indices, loop); });
+  if (!moves || indices.empty() || slope(indices.back(), loops.back()) != 1) return std::nullopt;
+  return indices;
+}
+
+std::vector<int64_t> shifts_of(const Values& indices) {
+  std::vector<int64_t> shifts;
+  for (const Value index : indices) shifts.push_back(Affine(index).constant);
+  return shifts;
+}
+
+// A stencil reads a tensor along several rows, and the hardware then loses track of the new one.
+void prefetch_stencil(const Program& program, const Region& region, Nest& nest) {
+  Values loops = region.rows;
+  loops.insert(loops.end(), nest.outer.begin(), nest.outer.end());
+  loops.push_back(nest.vector);
+  std::map<int64_t, Values> leading;
+  bool rereads = false;
+  const auto note = [&](int64_t buffer, const Values& indices) {
+    const std::optional<Values> stream = as_stream(indices, loops);
+    if (!stream || region.scratch.count(buffer) != 0) return;
+    Values& first = leading.try_emplace(buffer, *stream).first->second;
+    rereads |= !std::equal(first.begin(), first.end() - 1, stream->begin());
+    if (shifts_of(*stream) > shifts_of(first)) first = *stream;
+  };
+  for (const Store& store : nest.stores) {
+    for (const Value load : loads_of(store)) note(load.integer(), load.operands());
+    if (!store.is_check()) note(store.buffer, store.indices);
+  }
+  if (!rereads) return;
+  Graph& graph = *program.graph;
+  for (const auto& [buffer, indices] : leading) {
+    nest.prefetches.try_emplace(buffer, flat_offset(graph, indices, program.buffers[buffer].shape) +
+                                            graph.integer(kElementsAhead));
+  }
+}
+
 }  // namespace
 
 void prefetch_rows(Plan& plan) {
   for (Region& region : plan.regions) {
+    Nest& first = region.nests[0];
+    if (region.nests.size() == 1 && first.vector && first.inner.empty() && !first.is_check()) {
+      prefetch_stencil(plan.program, region, first);
+    }
     if (const auto busy = busiest(region)) prefetch_for_others(plan.program, region, *busy);
     for (Nest& nest : region.nests) {
       if (nest.vector) prefetch_chosen_rows(plan.program, region, nest);
