@@ -150,6 +150,36 @@ def short_rows(x, matrix):
     return lambda i: to.sum(6, lambda k: matrix[i, k] * x[k])
 
 
+@lib.formula("[..., c, n], [n], [c, n] -> [..., c, n]")
+def gated(x, gain, mask):
+    def element(c, k):
+        norm = to.rsqrt(to.sum(x.shape[1], lambda j: (x[c, j] * to.exp(gain[j])) ** 2))
+        return x[c, k] * norm * to.tanh(gain[k]) * to.sigmoid(mask[c, k] * to.exp(gain[k]))
+
+    return element
+
+
+def gated_torch(x, gain, mask):
+    norm = (x * gain.exp()).square().sum(-1, keepdim=True).rsqrt()
+    return x * norm * gain.tanh() * (mask * gain.exp()).sigmoid()
+
+
+@lib.formula("[..., n] -> [..., n // 3]")
+def thirds(x):
+    third = x.shape[0] // 3
+    return lambda k: x[k] * to.sigmoid(x[third + k]) + x[2 * third + k] ** 2
+
+
+def thirds_torch(x):
+    a, b, c = x[..., : x.shape[-1] // 3 * 3].chunk(3, -1)
+    return a * b.sigmoid() + c**2
+
+
+@lib.formula("[m, n], [n, m] -> [m, n]")
+def crossed(a, b):
+    return lambda i, j: a[i, j] * b[j, i]
+
+
 def ids(count, bound):
     return torch.randint(bound, (count,), generator=torch.Generator().manual_seed(count))
 
@@ -176,6 +206,10 @@ CASES = [
     (channel_softmax, channel_softmax_torch, [(1, 300, 1, 401), (300,)]),
     (batch_norm, lambda x: F.batch_norm(x, None, None, training=True), [(5, 7, 1031)]),
     (short_rows, lambda x, matrix: x @ matrix.T, [(9001, 6), (6, 6)]),
+    (gated, gated_torch, [(3, 37, 1031), (1031,), (37, 1031)]),
+    (thirds, thirds_torch, [(67, 1001)]),
+    (thirds, thirds_torch, [(1, 200003)]),
+    (crossed, lambda a, b: a * b.T, [(203, 301), (301, 203)]),
     (running_mean, lambda x: x.cumsum(0) / torch.arange(1, len(x) + 1), [(1031,)]),
     (embed, lambda table, ids: table[ids], [(50, 37), ids(9001, 50)]),
     (embed, lambda table, ids: table[ids], [(5003, 37), ids(9001, 5003)]),

@@ -199,3 +199,18 @@ def test_mish_at_100_has_pytorchs_slope_or_the_true_one(device):
     x = torch.full((67,), 100.0, requires_grad=True)
     mish(x).backward(torch.ones(67))
     assert (x.grad.isnan() | (x.grad == 1)).all()
+
+
+@pytest.mark.parametrize("exponent", [1.5, -1.5, 2.5, -2.5])
+def test_half_powers_are_within_four_ulp_everywhere(exponent, device):
+    @lib.formula
+    def half_power(x):
+        return x**exponent
+
+    special = torch.tensor([0, -0.0, inf, -inf, nan, -1, 1e-45])
+    x = torch.cat([special, torch.logspace(-44, 38, 1_000_000, dtype=torch.float64).float()])
+    expected = torch.pow(x.double(), torch.tensor(exponent, dtype=torch.float64)).float()
+    got = half_power(x)
+    torch.testing.assert_close(got[:7], expected[:7], rtol=0, atol=0, equal_nan=True)
+    assert not got[:4].signbit().any()
+    assert (got[7:].view(torch.int32) - expected[7:].view(torch.int32)).abs().max() <= 4

@@ -84,6 +84,26 @@ void jam_best_row(Plan& plan, Region& region) {
   }
 }
 
+// A transposed read takes one element from each of many cache lines, and the next rows need their
+// neighbours. By then the lines are often gone, as they share a few cache sets.
+void jam_transposed_row(Region& region) {
+  Nest& nest = region.nests[0];
+  if (region.rows.empty() || !nest.inner.empty()) return;
+  Value& row = region.rows.back();
+  const Body body(nest);
+  const bool is_transposed = std::any_of(body.nodes.begin(), body.nodes.end(), [&](Value node) {
+    return node.kind() == Kind::Load && node.operands().back() == row;
+  });
+  const bool is_plain = std::all_of(nest.stores.begin(), nest.stores.end(), [&](const Store& s) {
+    return !s.is_check() && contains(s.indices, row);
+  });
+
+  if (is_transposed && is_plain && body.sums == 0 && body.cost <= kLightBody / 2 &&
+      !fixed_extent(row)) {
+    jam(nest, row, kLongestJam);
+  }
+}
+
 // A long chain of dependent operations leaves the core idle unless others run beside it.
 int registers_for_chain(const Body& body) {
   std::unordered_map<Value, int64_t> chains;
@@ -117,7 +137,10 @@ int registers_for(const Region& region, const Nest& nest) {
 
 void block_registers(Plan& plan) {
   for (Region& region : plan.regions) {
-    if (region.is_split && !region.is_tiled()) jam_best_row(plan, region);
+    if (region.is_split && !region.is_tiled()) {
+      jam_transposed_row(region);
+      jam_best_row(plan, region);
+    }
     for (Nest& nest : region.nests) {
       if (nest.vector) nest.registers = registers_for(region, nest);
     }

@@ -59,6 +59,8 @@ bool reorder(Nest& nest, const Values& rows) {
 
 // The region of `nests`, if the last takes columns from the others.
 std::optional<Region> fused(std::vector<Nest> nests) {
+  // One small nest is no reason to walk through a large one by tiles.
+  if (nests[0].loops().size() < nests[1].loops().size()) return std::nullopt;
   const Value column = nests[0].vector;
   Values rows = nests[0].outer;
   const auto keep_rows = [&rows](const ValueTest& keep) {

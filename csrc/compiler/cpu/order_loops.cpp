@@ -15,8 +15,9 @@ constexpr double kInterleaved = 2;
 constexpr double kLaneByLane = 8;
 constexpr double kInstruction = 0.25;
 constexpr double kAssumedLanes = 8;
-// A batch is often short, or a single element.
-constexpr double kBatchWaste = 3;
+constexpr double kBroadcast = 1;
+// A batch is often short, or a single element. So is a window that slides along an axis.
+constexpr double kShortWaste = 3;
 // In simple instructions: what a loop must leave unchanged to move inside the vector loop.
 constexpr int64_t kWorthHoisting = 12;
 
@@ -44,6 +45,13 @@ double access_cost(const Values& indices, Value variable, const Values& domain) 
   if (is_last_axis_only && is_contiguous(indices.back(), variable)) return 1;
   if (is_last_axis_only && is_interleaved(indices.back(), variable)) return kInterleaved;
   return axis_to_pack(indices, variable, domain) ? kPacked : kLaneByLane;
+}
+
+// One of a stencil's many reads, which cost as much as vectors even where all lanes share them.
+bool is_shifted(Value load) {
+  return std::any_of(load.operands().begin(), load.operands().end(), [](Value index) {
+    return !index.free_variables().empty() && Affine(index).constant != 0;
+  });
 }
 
 class Orderer {
@@ -99,6 +107,21 @@ class Orderer {
     return is_batch_variable(plan_.program, plan_.variant, variable);
   }
 
+  // Whether it only shifts an index that a loop over the whole axis drives.
+  bool is_window(Value variable) const {
+    return std::any_of(nodes_.begin(), nodes_.end(), [&](Value node) {
+      for (size_t axis = 0; node.kind() == Kind::Load && axis < node.operands().size(); ++axis) {
+        const Value extent = plan_.program.buffers[node.integer()].shape[axis];
+        const Values& used = node[axis].free_variables();
+        if (!node[axis].node().has_load && contains(used, variable) && variable[1] != extent &&
+            contains(extents_of(used), extent)) {
+          return true;
+        }
+      }
+      return false;
+    });
+  }
+
   bool is_indexing(Value variable) const {
     return std::any_of(stores_.begin(), stores_.end(), [=](const Store& store) {
       return store.is_check() || any_uses(store.indices, variable);
@@ -133,6 +156,8 @@ class Orderer {
         price += kInstruction * static_cast<double>(own_cost(node));
       } else if (node.uses(variable)) {
         price += access_cost(node.operands(), variable, domain_);
+      } else if (is_shifted(node)) {
+        price += kBroadcast;
       }
     }
     for (const Store& store : stores_) {
@@ -144,7 +169,7 @@ class Orderer {
       const auto length = static_cast<double>(*extent);
       price *= (std::ceil(length / kAssumedLanes) + 1) * kAssumedLanes / length;
     }
-    return is_batch(variable) ? price * kBatchWaste : price;
+    return is_batch(variable) || is_window(variable) ? price * kShortWaste : price;
   }
 
   const Plan& plan_;

@@ -90,11 +90,13 @@ Values body_of(const std::vector<Store>& stores) {
 }
 
 Plan plan_loops(const Program& lowered, const Variant& variant) {
-  Plan plan{lowered, variant, {}, {}};
+  Program program = lowered;
+  stage_invariants(program);
+  Plan plan{program, variant, {}, {}};
   stage_pairs(plan);
   make_regions(plan);
   if (!holds_pairs_by_row(plan)) {
-    plan = {lowered, variant, {}, {}};
+    plan = {program, variant, {}, {}};
     make_regions(plan);
   }
   keep_values(plan);

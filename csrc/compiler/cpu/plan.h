@@ -51,6 +51,9 @@ struct Plan {
 // Runs the passes below, in order.
 Plan plan_loops(const Program& lowered, const Variant& variant);
 
+// Gives a temporary to each costly value that an outer loop would compute again and again.
+void stage_invariants(Program& program);
+
 // Gives the sums for pairs of elements temporaries. The plan is only good if they become scratch.
 void stage_pairs(Plan& plan);
 
@@ -84,7 +87,8 @@ void split_loops(Plan& plan);
 // Makes `loop` run over groups of `factor` points, with a copy of the stores for each point.
 void jam(Nest& nest, Value& loop, int64_t factor);
 
-// Unrolls and jams a row loop that loads ignore, and widens vectors until sums overlap.
+// Unrolls and jams a row loop that loads ignore or read transposed, and widens vectors until sums
+// overlap.
 void block_registers(Plan& plan);
 
 // Prefetches the rows that fused nests will need next, those that data choose, and a stencil's

@@ -99,6 +99,35 @@ std::optional<Inverse> invert(const Program& program, const Store& store) {
   return inverse;
 }
 
+// Whether the store fills a piece that starts part of the way along an axis, as x[2 * n + i] does.
+bool is_later_piece(const Program& program, const Store& store) {
+  for (size_t axis = 0; !store.is_check() && axis < store.indices.size(); ++axis) {
+    const Value index = store.indices[axis];
+    if (index.free_variables().size() != 1) continue;
+    const Value variable = index.free_variables()[0];
+    if (slope(index, variable) == 1 && !(index - variable).is_constant() &&
+        !is_as_long(variable, program.buffers[store.buffer].shape[axis])) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Inverted, every piece would be computed along the whole axis, and none could share its work.
+std::vector<Store> take_pieces(Program& program) {
+  std::set<int64_t> buffers;
+  for (const Store& store : program.stores) {
+    if (is_later_piece(program, store)) buffers.insert(store.buffer);
+  }
+  const auto first = std::stable_partition(
+      program.stores.begin(), program.stores.end(), [&buffers](const Store& store) {
+        return store.combine != Combine::Add || buffers.count(store.buffer) == 0;
+      });
+  std::vector<Store> pieces(first, program.stores.end());
+  program.stores.erase(first, program.stores.end());
+  return pieces;
+}
+
 // The value whose recomputation at each offset would cost the most, if that is worth a temporary.
 Value costliest_shared(const Program& program, const std::vector<Store*>& stores,
                        const Stager& stager) {
@@ -170,6 +199,7 @@ void store_shared_values(Program& program) {
 }  // namespace
 
 void gather(Program& program) {
+  const std::vector<Store> pieces = take_pieces(program);
   store_shared_values(program);
   std::vector<Store> stores;
   for (const Store& store : program.stores) {
@@ -185,6 +215,7 @@ void gather(Program& program) {
     edge.guard = store.guard & ~inverse->in_buffer;
     stores.push_back(std::move(edge));
   }
+  stores.insert(stores.end(), pieces.begin(), pieces.end());
   program.stores = std::move(stores);
 }
 
