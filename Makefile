@@ -55,7 +55,7 @@ lint: $(call extras,lint)
 tidy: $(call extras,lint)
 	@$(PYTHON) tools/tidy.py $(TIDY_FILES)
 
-bench: $(call extras,test) build
+bench: $(call extras,test tensorflow) build
 	$(PYTHON) benchmarks/run.py $(ARGS)
 	$(PYTHON) benchmarks/handwritten_build.py
 	$(PYTHON) benchmarks/hosts.py

@@ -18,6 +18,8 @@ def reuse_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(m_trim_threshold, 2**31 - 1)
     libc.mallopt(m_mmap_max, 0)
+    # The heap goes on growing as it fragments, so it starts with room that is already paged in.
+    torch.zeros(3 << 29, dtype=torch.uint8, device="cpu")
 
 
 def forward(function: Callable, inputs: Sequence[torch.Tensor]) -> Call:

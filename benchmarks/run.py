@@ -15,6 +15,7 @@ from report import Settings
 
 SECTIONS = {
     "workloads": speed.workloads,
+    "held-out": speed.held_out,
     "tuning": speed.tuning,
     "cliffs": speed.cliffs,
     "specialists": specialists.specialists,
@@ -26,7 +27,7 @@ SECTIONS = {
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")
-CHARTED_SECTIONS = ("workloads",)
+CHARTED_SECTIONS = ("workloads", "held-out")
 
 
 def describe_machine(device: torch.device) -> str:
@@ -56,6 +57,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start and stop
     arguments = parse_arguments()
     if not arguments.default_allocator:
         reuse_freed_memory()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
+from held_out import HELD_OUT
 from measure import forward, geometric_mean, medians, training
 from report import Settings, Table, compiled, operator
 from tuning import TUNING
@@ -64,6 +65,10 @@ def race_all(title: str, workloads: Mapping[str, Workload], settings: Settings) 
 
 def workloads(settings: Settings) -> Iterator[Table]:
     return race_all("The workloads", WORKLOADS, settings)
+
+
+def held_out(settings: Settings) -> Iterator[Table]:
+    return race_all("Operators held out of tuning", HELD_OUT, settings)
 
 
 def tuning(settings: Settings) -> Iterator[Table]:

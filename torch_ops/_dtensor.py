@@ -45,8 +45,9 @@ class _ShardedCall:
         batch = tensor.shape[: tensor.dim() - spec.rank] if spec.batched else ()
         values, gradients = [], []
         for axis in self.axes:
-            spans = axis is not None and -axis <= len(batch) and batch[axis] > 1
-            values.append(self.api.Shard(len(batch) + axis) if spans else self.api.Replicate())
+            own_axis = -1 if axis is None else len(batch) + axis
+            spans = own_axis >= 0 and batch[own_axis] > 1
+            values.append(self.api.Shard(own_axis) if spans else self.api.Replicate())
             # Each rank holds only its own batch elements' part of a shared tensor's gradient.
             gradients.append(values[-1] if spans or axis is None else self.api.Partial())
         return tensor.redistribute(self.mesh, values).to_local(grad_placements=gradients)
