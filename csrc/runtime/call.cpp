@@ -122,7 +122,7 @@ DType to_dtype(at::ScalarType type) {
 
 size_t TensorLists::start(size_t index) const {
   if (lengths.empty()) return index;
-  return std::accumulate(lengths.begin(), lengths.begin() + index, size_t{0});
+  return std::accumulate(lengths.begin(), lengths.begin() + index, int64_t{0});
 }
 
 void TensorLists::append(at::TensorList list) {

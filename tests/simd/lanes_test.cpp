@@ -110,7 +110,7 @@ template <class L>
 void reductions() {
   using T = typename L::Real;
   const auto counting = to_real<T>(ramp<L>(1, 1));
-  CHECK(reduce_add(counting) == L::count * (L::count + 1) / 2);
+  CHECK(reduce_add(counting) == L::count * (L::count + 1) / 2.0);
   CHECK(reduce_min(counting) == 1 && reduce_max(counting) == L::count);
   Wide<Floats<L>> total{};
   Wide<T> scalar{};
@@ -180,7 +180,7 @@ void repeated_offsets_all_add() {
   using T = typename L::Real;
   T totals[2] = {};
   scatter_add(totals, ramp<L>(0, 1) & splat<L>(1), splat<L>(T{1}), lanes_below<L>(1, L::count));
-  CHECK(totals[0] == L::count / 2 && totals[1] == L::count / 2 - 1);
+  CHECK(totals[0] == L::count / 2.0 && totals[1] == L::count / 2.0 - 1);
 }
 
 // Every value of S survives a round trip, and the points around each tie round to the right side.

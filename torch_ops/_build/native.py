@@ -51,7 +51,7 @@ def sources_of(part: str) -> list[str]:
 
 def _runtime_steps() -> tuple[Step, list[Step]]:
     """The step that precompiles PyTorch's headers, and those that use the result."""
-    flags = ["-O2", "-fopenmp", *torch_cflags()]
+    flags = ["-O2", *torch_cflags()]
     (header,) = compile_steps([_PRECOMPILED_SOURCE], [*flags, "-x", "c++-header"])
     flags += ["-include", _PRECOMPILED.removesuffix(".gch")]
     flags += ["-fpch-preprocess"] if is_gcc(header.tool) else []
@@ -76,7 +76,7 @@ def native_steps() -> list[Step]:
     library = link_step(
         LIBRARY,
         core,
-        ["-shared", "-fopenmp", f"-Wl,-soname,{LIBRARY}", *torch_ldflags(), "-ldl", "-Wl,-z,defs"],
+        ["-shared", f"-Wl,-soname,{LIBRARY}", *torch_ldflags(), "-ldl", "-Wl,-z,defs"],
     )
     bindings = compile_steps(
         sources_of("python"),

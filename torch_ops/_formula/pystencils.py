@@ -276,7 +276,7 @@ class _Trace:
     def __init__(self, kernel: _Kernel, arguments: tuple[Any, ...], boundary: Any) -> None:
         self.kernel, self.boundary = kernel, boundary
         self.tensors = dict(zip(kernel.inputs, arguments))
-        self.grid = arguments[0].shape[: len(kernel.grid)] if kernel.inputs else kernel.grid
+        self.grid: Any = arguments[0].shape[: len(kernel.grid)] if kernel.inputs else kernel.grid
         self.symbols = dict(zip(kernel.attributes, arguments[len(kernel.inputs) :]))
         for size, axis in kernel.size_axes.items():
             if isinstance(size, sympy.Symbol):

@@ -63,8 +63,9 @@ bool try_to_join(Launch& launch, const Phase& phase, const Values& loads) {
     return false;
   }
   std::optional<Phase> fitted = over_rows(phase, head.points);
-  if (fitted) launch.push_back(*std::move(fitted));
-  return fitted.has_value();
+  if (!fitted) return false;
+  launch.push_back(*std::move(fitted));
+  return true;
 }
 
 }  // namespace

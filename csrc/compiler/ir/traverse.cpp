@@ -64,8 +64,9 @@ Value Rewriter::operator()(Value root) {
   if (!root) return root;
   for (const Value node : topological({root}, [this](Value v) { return done_.count(v) == 0; })) {
     Values operands = look_up(node.operands(), done_);
-    const Value replacement = rule_ ? rule_(node, operands) : Value();
-    done_[node] = replacement ? replacement : rebuild(graph_, node, std::move(operands));
+    Value result = rule_ ? rule_(node, operands) : Value();
+    if (!result) result = rebuild(graph_, node, std::move(operands));
+    done_[node] = result;
   }
   return done_.at(root);
 }

@@ -239,6 +239,7 @@ TORCH_OPS_INLINE Raw<uint16_t, kLanes<V>> to_half(V x) {
   const Bits<V> normal = (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
   const Bits<V> subnormal = Bits<V>(size + 0.5F) & 0x7ff;  // the sum's last place is 2^-24
   const Bits<V> number = blend(size < 0x1p-14F, subnormal, normal);
+  // NOLINTNEXTLINE(misc-redundant-expression): true for NaN
   const Bits<V> result = blend(x != x, fill<Bits<V>>(0x7e00), number) | (Bits<V>(x) >> 16 & 0x8000);
   return __builtin_convertvector(result, Raw<uint16_t, kLanes<V>>);
 }
