@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 _ops: dict[str, "Op"] = {}
 _packets: dict[str, Any] = {}  # by registered name, since torch.ops is pointed at the latest
 _defining = threading.RLock()
+_FLOAT_DEFAULT = re.compile(r"(float \w+=)([-+.\de]+)")
 
 
 class Op:
@@ -91,7 +93,8 @@ class Op:
 
     def __str__(self) -> str:
         definition = self._definition
-        schema = str(self._overload._schema)
+        # PyTorch spells 1e-6 with 17 digits.
+        schema = _FLOAT_DEFAULT.sub(lambda m: f"{m[1]}{float(m[2])}", str(self._overload._schema))
         lines = [self._name + schema[schema.index("(") :]]
         if definition.signature.shapes is not None:
             lines.append(definition.signature.shapes)

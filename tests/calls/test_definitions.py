@@ -183,6 +183,14 @@ def test_printing_shows_the_schema_the_formula_and_its_gradient():
     assert "sin(" in formula and "cos(" in gradient
 
 
+def test_a_default_prints_as_it_was_written():
+    @lib.formula
+    def nudge(x, eps: float = 1e-6):
+        return x + eps
+
+    assert "(Tensor x, float eps=1e-06)" in str(nudge)
+
+
 @pytest.mark.parametrize("backward", [False, True])
 def test_the_source_compiles_alone(backward):
     source = wave.source(dtype=torch.float64, backward=backward)

@@ -184,9 +184,13 @@ Value where(Value condition, Value a, Value b) {
 Value operate(Program& program, std::string_view name, Values operands) {
   if (name == "where" && operands.size() == 3) return where(operands[0], operands[1], operands[2]);
   const auto found = kOperations.find(name);
-  if (found == kOperations.end() || found->second.arity != operands.size()) {
-    throw FormulaTypeError("formulas have no operation " + std::string(name) + " of " +
-                           std::to_string(operands.size()) + " operands");
+  if (found == kOperations.end()) {
+    throw FormulaTypeError("formulas have no operation " + std::string(name) +
+                           "; spell it with operators, to.where and the functions in torch_ops");
+  }
+  if (found->second.arity != operands.size()) {
+    throw FormulaTypeError(std::string(name) + " takes " + std::to_string(found->second.arity) +
+                           " operands in a formula, but got " + std::to_string(operands.size()));
   }
   Type type = found->second.narrowest;
   for (Value operand : operands) type = promote(type, operand.type());
