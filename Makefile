@@ -42,7 +42,7 @@ build: $(call extras)
 demo: $(call extras,demo) build
 	$(PYTHON) -m torch_ops demo $(ARGS)
 
-test: $(call extras,test) build
+test: $(call extras,test tensorflow pystencils) build
 	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
 
 lint: $(call extras,lint)
