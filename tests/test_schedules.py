@@ -180,6 +180,23 @@ def crossed(a, b):
     return lambda i, j: a[i, j] * b[j, i]
 
 
+@lib.formula("[n, n] -> [n, n]")
+def on_diagonal(x):
+    """Each row writes one element of its scratch, and reads all of it."""
+    totals = to.scatter_add(x.shape, x.shape, lambda i, k: ((i, i), x[i, k]))
+    return lambda i, j: totals[i, j] + x[i, j]
+
+
+@lib.formula("[n, n] -> [n]", boundary="zeros")
+def slanted(x):
+    return lambda i: x[i // 2, i] * x[i // 3, i]
+
+
+def slanted_torch(x):
+    i = torch.arange(len(x))
+    return x[i // 2, i] * x[i // 3, i]
+
+
 def ids(count, bound):
     return torch.randint(bound, (count,), generator=torch.Generator().manual_seed(count))
 
@@ -210,6 +227,8 @@ CASES = [
     (thirds, thirds_torch, [(67, 1001)]),
     (thirds, thirds_torch, [(1, 200003)]),
     (crossed, lambda a, b: a * b.T, [(203, 301), (301, 203)]),
+    (on_diagonal, lambda x: x.sum(1).diag() + x, [(203, 203)]),
+    (slanted, slanted_torch, [(203, 203)]),
     (running_mean, lambda x: x.cumsum(0) / torch.arange(1, len(x) + 1), [(1031,)]),
     (embed, lambda table, ids: table[ids], [(50, 37), ids(9001, 50)]),
     (embed, lambda table, ids: table[ids], [(5003, 37), ids(9001, 5003)]),

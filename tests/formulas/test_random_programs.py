@@ -16,6 +16,8 @@ from tests.formulas.trials import draw_trial
 from torch_ops._build.levels import LEVELS
 
 lib = to.Library("random_programs")
+# These take an extreme of values such as 1 + tiny, which tie in float32 but not in the reference.
+TIED_IN_FLOAT32 = {236}
 
 
 def seeds(quick, slow):
@@ -39,6 +41,7 @@ def test_derivatives_in_the_interpreter(fifty):
 def test_kernels(seed, device, monkeypatch):
     # The periods share no factor, so that every combination comes up.
     dtype = (torch.float64, torch.float32, torch.float64, torch.float32, torch.bfloat16)[seed % 5]
+    dtype = torch.float64 if seed in TIED_IN_FLOAT32 else dtype
     monkeypatch.setenv("TORCH_OPS_ISA", LEVELS[(0, 0, 0, 1, 0, 1, 2)[seed % 7] % len(LEVELS)].name)
     options = {
         "exact_in": dtype if dtype == torch.bfloat16 else torch.float32,

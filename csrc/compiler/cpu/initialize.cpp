@@ -14,10 +14,11 @@ struct Writer {
 bool writes_plane_once(const Program& program, const Writer& writer, const Store& store) {
   const Region& region = *writer.region;
   const auto is_indexed = [&store](Value loop) { return any_uses(store.indices, loop); };
-  // Scratch starts afresh in every row.
-  const bool rows_differ = region.scratch.count(store.buffer) != 0 ||
-                           std::all_of(region.rows.begin(), region.rows.end(), is_indexed);
-  return fills_plane(program, store) && rows_differ &&
+  // Scratch starts afresh in every row, so each row must fill it alone.
+  const bool rows_fit = region.scratch.count(store.buffer) != 0
+                            ? std::none_of(region.rows.begin(), region.rows.end(), is_indexed)
+                            : std::all_of(region.rows.begin(), region.rows.end(), is_indexed);
+  return fills_plane(program, store) && rows_fit &&
          (!region.is_split || is_indexed(writer.nest->vector)) &&
          sums_in_registers(store, writer.nest->loops());
 }

@@ -116,7 +116,10 @@ std::optional<Values> as_stream(Values indices, const Values& loops) {
   }
   const bool moves =
       std::all_of(loops.begin(), loops.end(), [&](Value loop) { return any_uses(indices, loop); });
-  if (!moves || indices.empty() || slope(indices.back(), loops.back()) != 1) return std::nullopt;
+  if (!moves || slope(indices.back(), loops.back()) != 1 ||
+      any_uses({indices.begin(), indices.end() - 1}, loops.back())) {
+    return std::nullopt;
+  }
   return indices;
 }
 
