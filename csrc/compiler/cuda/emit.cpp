@@ -216,8 +216,9 @@ class FileWriter {
     write_kernel(program_, launch, device);
     add_uses(launch, device, interface);
     const std::string kernel = "kernel" + number;
-    file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock) " + kernel + "(" +
-             join(interface.parameters) + ") {\n" + device.text() + "}\n";
+    // Without the 1, ptxas spills registers to fit more blocks on a multiprocessor.
+    file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock, 1) " + kernel +
+             "(" + join(interface.parameters) + ") {\n" + device.text() + "}\n";
     host_.line("const auto chosen" + number + " = is_narrow(" + std::to_string(device.scale()) +
                ", largest_size, {" + join(interface.counts) + "}) ? &" + kernel + "<int32_t> : &" +
                kernel + "<int64_t>;");
