@@ -1,5 +1,7 @@
 """Our operators against libraries made for one family each. Those not installed are left out."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 
@@ -63,7 +65,6 @@ def keops_gauss_sum(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor) -> t
 def warp_heat() -> Callable:
     import warp as wp
 
-    wp.config.quiet = True
     wp.init()
     grid = wp.array2d(dtype=float)
 
@@ -127,7 +128,8 @@ def _check(theirs: object, ours: object) -> None:
 
 def specialists(settings: Settings) -> Iterator[Table]:
     table = Table("Specialists", ["workload", "peer", "mode", "peer, ms", "ours, ms", "speed-up"])
-    for *labels, theirs, ours in _contests(settings):
-        peer, own = medians({"peer": theirs, "ours": ours}, settings.rounds).values()
-        table.rows.append([*labels, 1e3 * peer, 1e3 * own, peer / own])
+    with contextlib.redirect_stdout(sys.stderr):  # the peers announce their builds
+        for *labels, theirs, ours in _contests(settings):
+            peer, own = medians({"peer": theirs, "ours": ours}, settings.rounds).values()
+            table.rows.append([*labels, 1e3 * peer, 1e3 * own, peer / own])
     yield table

@@ -55,6 +55,7 @@ class NestWriter {
                        std::any_of(nest.stores.begin(), nest.stores.end(), [](const Store& store) {
                          return store.combine == Combine::Max || store.combine == Combine::Min;
                        });
+    prefetch_level_ = nest.prefetch_level;
     Loops loops{{}, {}, flat_updates(program_, region, nest), {}, region.is_split, nest.prefetches};
     loops.variables = nest.loops();
     loops.vector = nest.vector;
@@ -102,7 +103,7 @@ class NestWriter {
   void write_loops(Loops loops, size_t depth) {
     if (depth == loops.variables.size()) {
       for (const auto& [buffer, offset] : loops.prefetches) {
-        values_.line("prefetch<L>(address(" +
+        values_.line("prefetch<L, " + std::to_string(prefetch_level_) + ">(address(" +
                      join({values_.identifiers().buffers[buffer], values_.scalar(offset)}) + "));");
       }
       stores_.write_terms(loops.updates);
@@ -212,6 +213,7 @@ class NestWriter {
   ValueWriter values_;
   StoreWriter stores_;
   bool keeps_sum_order_ = false;
+  int prefetch_level_ = 0;
 };
 
 }  // namespace

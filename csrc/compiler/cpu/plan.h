@@ -20,6 +20,7 @@ struct Nest {
   std::set<int64_t> overwrites;         // buffers whose elements this nest writes first, once each
   std::set<int64_t> clears;             // buffers to fill with their identity beforehand
   std::map<int64_t, Value> prefetches;  // the flat offset in each buffer
+  int prefetch_level = 2;               // the cache that they fill
 
   Values loops() const;
   void rewrite(Rewriter& rewriter);  // the stores' values, and the loops' bounds with them

@@ -148,6 +148,7 @@ void prefetch_stencil(const Program& program, const Region& region, Nest& nest) 
     if (!store.is_check()) note(store.buffer, store.indices);
   }
   if (!rereads) return;
+  nest.prefetch_level = 1;
   Graph& graph = *program.graph;
   for (const auto& [buffer, indices] : leading) {
     nest.prefetches.try_emplace(buffer, flat_offset(graph, indices, program.buffers[buffer].shape) +

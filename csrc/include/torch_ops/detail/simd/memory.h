@@ -21,11 +21,11 @@ TORCH_OPS_INLINE T* address(T* p, int64_t offset) {
 }
 
 // Asks for a vector's worth of elements, which need not exist.
-template <class L, class S>
+template <class L, int CacheLevel, class S>
 TORCH_OPS_INLINE void prefetch(const S* p) {
   constexpr int kLine = 64 / sizeof(S);
 #pragma GCC unroll 8
-  for (int k = 0; k < L::count; k += kLine) __builtin_prefetch(address(p, k), 0, 2);
+  for (int k = 0; k < L::count; k += kLine) __builtin_prefetch(address(p, k), 0, 4 - CacheLevel);
 }
 
 // Whether the target has masked instructions for S in the lanes of V.
