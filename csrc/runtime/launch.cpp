@@ -12,6 +12,7 @@
 
 #include "runtime/pages.h"
 #include "runtime/threads.h"
+#include "runtime/transposed_copy.h"
 
 namespace torch_ops {
 namespace {
@@ -229,6 +230,7 @@ bool is_readable(const Function& function, const TensorSpec& spec, const at::Ten
 at::Tensor dense_copy(const Function& function, const at::Tensor& tensor, c10::IntArrayRef sizes,
                       DType dtype, at::Device device, int named_rank, const AxisOrder& order) {
   at::Tensor copy = allocate_dense(function, sizes, dtype, device, named_rank, order);
+  if (device.is_cpu() && try_transposed_copy(copy, tensor)) return copy;
   // Unlike a copy from the CPU, a fill can be captured in a CUDA graph.
   return tensor.device() == device ? copy.copy_(tensor) : copy.fill_(tensor.item());
 }

@@ -1,6 +1,7 @@
 """Any layout gives the dense run's values and gradients."""
 
 import ctypes
+import itertools
 import mmap
 
 import pytest
@@ -173,3 +174,14 @@ def test_more_than_2_to_the_31_elements(op, last, device):
         x = torch.zeros(count, dtype=torch.float16)
     x[-2:] = torch.tensor([2, 3])
     assert op(x)[-1] == last
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_large_permuted_inputs_are_copied_whole(order, dtype):
+    @lib.formula("[c, h, w] -> [c, h, w]")
+    def twice(x):
+        return lambda c, i, j: 2 * x[c, i, j]
+
+    x = torch.randn(11, 70, 133).to(dtype)[1:, :-3, 2:].permute(order)
+    assert torch.equal(twice(x), 2 * x)
