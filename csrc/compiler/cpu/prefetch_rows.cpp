@@ -16,6 +16,21 @@ constexpr int64_t kElementsAhead = 768;
 // In simple instructions: looking ahead computes an index twice.
 constexpr int64_t kCheapIndex = 4;
 
+template <class Visit>
+void for_each_access(const Nest& nest, const Visit& visit) {
+  for (const Store& store : nest.stores) {
+    for (const Value load : loads_of(store)) visit(load.integer(), load.operands());
+    if (!store.is_check()) visit(store.buffer, store.indices);
+  }
+}
+
+// Whether the index can be computed in the body of `loops`, with no loop of its own.
+bool is_plain(Value index, const Values& loops) {
+  const Values& used = index.free_variables();
+  return index.node().reduce_depth == 0 &&
+         std::all_of(used.begin(), used.end(), [&](Value v) { return contains(loops, v); });
+}
+
 std::optional<size_t> busiest(const Region& region) {
   std::optional<size_t> found;
   int64_t most = 0;
@@ -51,10 +66,7 @@ void prefetch_for_others(const Program& program, Region& region, size_t busy) {
       const Value here = flat_offset(graph, indices, program.buffers[buffer].shape);
       if (position != busy) host.prefetches[buffer] = position < busy ? here + next_row : here;
     };
-    for (const Store& store : region.nests[position].stores) {
-      for (const Value load : loads_of(store)) note(load.integer(), load.operands());
-      note(store.buffer, store.indices);
-    }
+    for_each_access(region.nests[position], note);
   }
 }
 
@@ -79,18 +91,14 @@ std::optional<ValueMap> look_ahead(const Region& region, const Nest& nest, const
 void prefetch_chosen_rows(const Program& program, const Region& region, Nest& nest) {
   Values loops = nest.loops();
   loops.insert(loops.end(), region.rows.begin(), region.rows.end());
-  const auto is_plain = [&loops](Value index) {
-    const Values& used = index.free_variables();
-    return index.node().reduce_depth == 0 &&
-           std::all_of(used.begin(), used.end(), [&](Value v) { return contains(loops, v); });
-  };
+  const auto is_known = [&loops](Value index) { return is_plain(index, loops); };
   const auto note = [&](int64_t buffer, const Values& indices) {
     if (indices.size() < 2 || indices.back() != nest.vector) return;
     const Values row(indices.begin(), indices.end() - 1);
     const bool is_chosen =
         std::any_of(row.begin(), row.end(), [](Value index) { return index.node().has_load; });
     if (!is_chosen || any_uses(row, nest.vector) ||
-        !std::all_of(row.begin(), row.end(), is_plain) || cost(row) > kCheapIndex) {
+        !std::all_of(row.begin(), row.end(), is_known) || cost(row) > kCheapIndex) {
       return;
     }
     if (const std::optional<ValueMap> ahead = look_ahead(region, nest, row)) {
@@ -98,21 +106,14 @@ void prefetch_chosen_rows(const Program& program, const Region& region, Nest& ne
           flat_offset(*program.graph, substitute(indices, *ahead), program.buffers[buffer].shape);
     }
   };
-  for (const Store& store : nest.stores) {
-    for (const Value load : loads_of(store)) note(load.integer(), load.operands());
-    if (!store.is_check()) note(store.buffer, store.indices);
-  }
+  for_each_access(nest, note);
 }
 
 // The access without its boundary, if it reaches new memory at every point of `loops`.
 std::optional<Values> as_stream(Values indices, const Values& loops) {
   for (Value& index : indices) {
     while (is_folded_index(index)) index = index[0];
-    if (index.node().has_load || index.node().reduce_depth > 0) return std::nullopt;
-    const Values& used = index.free_variables();
-    if (!std::all_of(used.begin(), used.end(), [&](Value v) { return contains(loops, v); })) {
-      return std::nullopt;
-    }
+    if (index.node().has_load || !is_plain(index, loops)) return std::nullopt;
   }
   const bool moves =
       std::all_of(loops.begin(), loops.end(), [&](Value loop) { return any_uses(indices, loop); });
@@ -143,10 +144,7 @@ void prefetch_stencil(const Program& program, const Region& region, Nest& nest) 
     rereads |= !std::equal(first.begin(), first.end() - 1, stream->begin());
     if (shifts_of(*stream) > shifts_of(first)) first = *stream;
   };
-  for (const Store& store : nest.stores) {
-    for (const Value load : loads_of(store)) note(load.integer(), load.operands());
-    if (!store.is_check()) note(store.buffer, store.indices);
-  }
+  for_each_access(nest, note);
   if (!rereads) return;
   nest.prefetch_level = 1;
   Graph& graph = *program.graph;
