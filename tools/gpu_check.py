@@ -50,10 +50,12 @@ def commands(arguments: argparse.Namespace) -> dict[str, list[str]]:
     # A test that takes the `device` fixture has the mark "cuda" on a GPU, and "cpu" in its id.
     marks = ["cuda" if arguments.device == "cuda" else "not cuda"]
     marks += ["not slow"] if arguments.quick else []
-    tests = ["-m", "pytest", "-q", "-rfEs", "-m", " and ".join(marks), *arguments.tests]
+    tests = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-m", " and ".join(marks)]
+    tests += arguments.tests
     tests += ["-k", "cpu"] if arguments.device == "cpu" else []
     if find_spec("xdist"):
-        tests += ["-n", "auto", "--maxprocesses=8", "--dist=loadfile"]
+        # nvcc takes most of the time, and a few files hold most of the tests.
+        tests += ["-n", "logical", "--maxprocesses=16", "--dist=worksteal"]
     benchmark = ["benchmarks/run.py", "--device", arguments.device, "--sections", "workloads"]
     benchmark += ["--quick", "--rounds", "1"] if arguments.quick else []
     benchmark += ["--only", *arguments.only] if arguments.only else []
