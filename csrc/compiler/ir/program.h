@@ -48,6 +48,10 @@ struct Store {
   Values roots() const;  // every value above
 };
 
+// Wheels of format 1 name their kernels by digests of programs. So for Format::One, the builder,
+// `normalize`, `vjp` and `jvp` must give exactly the programs that they gave then, faults and all.
+enum class Format : uint8_t { One = 1, Two = 2 };
+
 // A buffer starts as zeros (or as the identity of its Max or Min stores) and all its stores come
 // before its first load. Set stores write each element at most once, and share no buffer with
 // others. Inputs are never stored and outputs never loaded.
@@ -58,6 +62,7 @@ struct Program {
   std::vector<Buffer> buffers;  // inputs keep their order here, and so do outputs
   std::vector<Store> stores;
   std::vector<Fault> faults;
+  Format format = Format::Two;  // copies and derivatives keep it
 
   int64_t add_buffer(Buffer buffer);
   std::vector<int64_t> buffers_with(Role role) const;
