@@ -36,11 +36,13 @@ def memory(settings: Settings) -> Iterator[Table]:
     yield table
 
 
-def _grown(shapes: Sequence[tuple[int, ...]], factor: int) -> list[torch.Tensor]:
+def _grown(
+    shapes: Sequence[tuple[int, ...]], factor: int, device: torch.device
+) -> list[torch.Tensor]:
     """Inputs whose first axis is longer, in those that have the most axes."""
     rank = max(map(len, shapes))
     grown = [(s[0] * factor, *s[1:]) if len(s) == rank else s for s in shapes]
-    return [torch.randn(shape, requires_grad=True) for shape in grown]
+    return [torch.randn(shape, device=device, requires_grad=True) for shape in grown]
 
 
 def scaling(settings: Settings) -> Iterator[Table]:
@@ -51,8 +53,9 @@ def scaling(settings: Settings) -> Iterator[Table]:
     for name, workload in settings.chosen(WORKLOADS).items():
         if name == "gauss_sum":  # quadratic
             continue
+        shapes = settings.shapes(workload)
         steps = {
-            str(factor): _step(operator(workload), _grown(settings.shapes(workload), factor))
+            str(factor): _step(operator(workload), _grown(shapes, factor, settings.device))
             for factor in (base, 10 * base)
         }
         small, large = medians(steps, min(settings.rounds, 5)).values()
@@ -77,7 +80,7 @@ def threads(settings: Settings) -> Iterator[Table]:
 
 def overhead(settings: Settings) -> Iterator[Table]:
     table = Table("A call on 8 elements", ["mish", "torch.relu, µs", "ours, µs", "ours / relu"])
-    inputs = [torch.randn(8, requires_grad=True)]
+    inputs = [torch.randn(8, device=settings.device, requires_grad=True)]
     for mode, wrap in (("forward", forward), ("forward + backward", _step)):
         calls = {
             "relu": wrap(torch.relu, inputs),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
-from workloads import Input, Workload, make
+from workloads import GPU_INPUTS, Input, Workload, make
 
 import torch_ops as to
 
@@ -15,16 +15,23 @@ class Settings:
     rounds: int
     only: tuple[str, ...]  # the workloads to run; all if empty
     quick: bool  # small inputs: shows that the benchmark runs, and measures nothing
+    device: torch.device = torch.device("cpu")
 
     def chosen(self, workloads: Mapping[str, Workload], *names: str) -> dict[str, Workload]:
         """Those of `names`, or of all the workloads, that were asked for."""
         return {n: workloads[n] for n in names or workloads if n in self.only or not self.only}
 
     def shapes(self, workload: Workload) -> list[Input]:
-        return workload.small if self.quick else workload.timed
+        if self.quick:
+            return workload.small
+        if self.device.type == "cuda":
+            return GPU_INPUTS.get(workload.formula, workload.timed)
+        return workload.timed
 
     def inputs(self, workload: Workload) -> list[torch.Tensor]:
-        return make(self.shapes(workload))
+        # Not the default device: that puts a Python hook in every call that is timed.
+        with self.device:
+            return make(self.shapes(workload))
 
 
 _LIBRARY = to.Library("benchmark")
@@ -38,7 +45,7 @@ def operator(workload: Workload) -> to.Op:
 def compiled(plain: Callable) -> Callable:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    if not pick_vec_isa():
+    if not torch.cuda.is_initialized() and not pick_vec_isa():
         raise SystemExit("torch.compile found no vector instructions, and would be no fair peer")
     torch._dynamo.config.recompile_limit = 64
     return torch.compile(plain, dynamic=False, fullgraph=True)

@@ -59,13 +59,13 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start and stop
     arguments = parse_arguments()
-    if not arguments.default_allocator:
-        reuse_freed_memory()
     on_gpu = arguments.device.type == "cuda"
     if on_gpu:
-        torch.set_default_device(arguments.device)
+        torch.cuda.set_device(arguments.device.index or 0)
+    elif not arguments.default_allocator:
+        reuse_freed_memory()
     torch.manual_seed(0)
-    settings = Settings(arguments.rounds, tuple(arguments.only), arguments.quick)
+    settings = Settings(arguments.rounds, tuple(arguments.only), arguments.quick, arguments.device)
     machine = describe_machine(arguments.device)
     print(machine, end="\n\n")
 

@@ -1,5 +1,6 @@
 """Our operators against eager PyTorch and torch.compile."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
@@ -44,6 +45,7 @@ def race(
     ):
         eager, fused, own = (1e3 * seconds for seconds in medians(calls, rounds).values())
         rows.append([name, eager, fused, own, min(eager, fused) / own])
+    print(f"measured {name}", file=sys.stderr, flush=True)
     return rows
 
 
@@ -81,11 +83,12 @@ def _unusual_inputs(settings: Settings) -> Iterator[tuple[str, Workload, list[to
         yield f"{name}, bfloat16", workload, [x.bfloat16() for x in dense]
         transposed = [x.mT.contiguous().mT if x.dim() > 1 else x for x in dense]
         yield f"{name}, transposed", workload, transposed
-        small = [torch.randn([min(size, 64) for size in x.shape]) for x in dense]
+        small = [torch.randn([min(size, 64) for size in x.shape], device=x.device) for x in dense]
         yield f"{name}, 64 × 64", workload, small
     for name, workload in settings.chosen(WORKLOADS, "swiglu", "heat", "correlation").items():
         shape = (2, 3, 6, 19) if settings.quick else (2, 32, 96, 128)
-        images = [torch.randn(shape).to(memory_format=torch.channels_last) for _ in range(2)]
+        images = [torch.randn(shape, device=settings.device) for _ in range(2)]
+        images = [image.to(memory_format=torch.channels_last) for image in images]
         yield f"{name}, channels-last", workload, images
 
 

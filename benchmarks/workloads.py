@@ -195,6 +195,19 @@ WORKLOADS = {
     )
 }  # fmt: skip
 
+# A GPU would hold the usual inputs in its cache, and finish before Python had made the next call.
+# These are about sixteen times the work.
+GPU_INPUTS: dict[Callable, list[Input]] = {
+    swiglu: [(8192, 8192)] * 2,
+    mish: [(8192, 8192)],
+    heat: [(8192, 8192)] * 2,
+    wave: [(400, 400, 400)] * 3,
+    rms_norm: [(16384, 4096), (4096,)],
+    gauss_sum: [(16384, 3), (16384, 3), (16384,)],
+    correlation: [(32, 32, 96, 128)] * 2,
+    resample: [(3, 4096, 4096), (4096, 4096), (4096, 4096)],
+}
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     library = to.Library("workloads")
