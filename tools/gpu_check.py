@@ -6,8 +6,10 @@ It uses the PyTorch of the Python that runs it, and installs nothing.
 import argparse
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,7 +58,8 @@ def commands(arguments: argparse.Namespace) -> dict[str, list[str]]:
     if find_spec("xdist"):
         # nvcc takes most of the time, and a few files hold most of the tests.
         tests += ["-n", "logical", "--maxprocesses=16", "--dist=worksteal"]
-    benchmark = ["benchmarks/run.py", "--device", arguments.device, "--sections", "workloads"]
+    benchmark = ["benchmarks/run.py", "--device", arguments.device]
+    benchmark += ["--sections", "workloads"] if arguments.device == "cpu" else []
     benchmark += ["--quick", "--rounds", "1"] if arguments.quick else []
     benchmark += ["--only", *arguments.only] if arguments.only else []
     return {"build": ["-m", "_build.native"], "tests": tests, "benchmark": benchmark}
@@ -91,12 +94,17 @@ def main() -> None:
     arguments = parse_arguments()
     print(describe_machine(arguments.device))
     arguments.logs.mkdir(parents=True, exist_ok=True)
+    # Ctrl-C reaches the step too. Waiting for it keeps pytest's report of the failures so far.
+    interrupted = threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     failed = []
     for step, command in commands(arguments).items():
         if step in arguments.steps and not run(step, command, arguments.logs / f"{step}.log"):
             failed.append(step)
             if step == "build":
                 break
+        if interrupted.is_set():
+            sys.exit(f"interrupted during: {step}")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 
