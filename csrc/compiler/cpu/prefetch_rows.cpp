@@ -102,8 +102,10 @@ void prefetch_chosen_rows(const Program& program, const Region& region, Nest& ne
       return;
     }
     if (const std::optional<ValueMap> ahead = look_ahead(region, nest, row)) {
-      nest.prefetches[buffer] =
-          flat_offset(*program.graph, substitute(indices, *ahead), program.buffers[buffer].shape);
+      // Only the row moves: the vector loop is this one's, even if its bounds differ by row.
+      Values element = substitute(row, *ahead);
+      element.push_back(nest.vector);
+      nest.prefetches[buffer] = flat_offset(*program.graph, element, program.buffers[buffer].shape);
     }
   };
   for_each_access(nest, note);
