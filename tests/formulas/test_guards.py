@@ -38,8 +38,32 @@ def chained_stages(x):
     return lambda i: to.where(x[i] <= 0, 0, root[i])
 
 
+def behind_a_linear_stage(x):
+    root = to.stage(x.shape, lambda i: to.sqrt(x[i]))
+    twice = to.stage(x.shape, lambda i: 2 * root[i])
+    return lambda i: to.where(x[i] > 0, twice[i] / 2, 0)
+
+
+def behind_copies_and_a_scatter(x):
+    last = x.shape[0] - 1
+    root = to.stage(x.shape, lambda i: to.sqrt(x[i]))
+    copy = to.stage(x.shape, lambda i: root[i])
+    flipped = to.scatter_add(x.shape, x.shape, lambda k: (last - k, -copy[k]))
+    shifted = to.stage(x.shape, lambda i: 1 - flipped[i])
+    return lambda i: to.where(x[i] > 0, shifted[last - i] - 1, 0)
+
+
 @pytest.mark.parametrize(
-    "formula", [inline, inlined_stage, stored_stage, scattered, chained_stages]
+    "formula",
+    [
+        inline,
+        inlined_stage,
+        stored_stage,
+        scattered,
+        chained_stages,
+        behind_a_linear_stage,
+        behind_copies_and_a_scatter,
+    ],
 )
 def test_where_guards_a_singularity(formula, device):
     op = lib.formula("[n] -> [n]")(formula)

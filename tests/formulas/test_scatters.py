@@ -19,3 +19,18 @@ def test_a_scatter_whose_extent_and_index_hold_reductions(device):
     x, y = torch.randn(5, 37), torch.randn(4)
     before_the_top = torch.arange(37) < x.argmax(1)[:, None, None]
     assert torch.equal(marks(x, y), (before_the_top * F.one_hot(y.argmax(), 4)[:, None]).float())
+
+
+@pytest.mark.parametrize("kept", [0, 2, 5, 9])
+def test_rows_past_the_end_of_a_scatter_are_dropped(kept, device):
+    @lib.formula("[..., n, w] -> [..., n, w]")
+    def centre_first_rows(x, m: int):
+        totals = to.scatter_add(m, x.shape, lambda i, k: (i, x[i, k]), boundary="zeros")
+        return lambda i, j: x[i, j] - totals[i]
+
+    x = torch.randn(2, 5, 37, requires_grad=True)
+    got = centre_first_rows(x, kept)
+    expected = x - x.sum(-1, keepdim=True) * (torch.arange(5) < kept)[:, None]
+    torch.testing.assert_close(got, expected)
+    seed = torch.randn_like(x)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, seed) for y in (got, expected)))
