@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/fusion.h"
 #include "compiler/ir/affine.h"
+#include "compiler/ir/build.h"
 #include "compiler/schedule/access.h"
 
 namespace torch_ops {
@@ -55,8 +56,15 @@ void keep_one_row(Program& program, Region& region, const std::map<int64_t, int>
     return kept;
   };
   Rewriter rewriter(*program.graph, [&](Value old, const Values& indices) {
-    return old.kind() == Kind::Load ? program.load(old.integer(), shrunk(old.integer(), indices))
-                                    : Value();
+    if (old.kind() != Kind::Load) return Value();
+    const int64_t buffer = old.integer();
+    Value load = program.load(buffer, shrunk(buffer, indices));
+    // A row past the end of the buffer has scratch like any other, but must still read as zero.
+    for (const size_t axis : dropped_axes[buffer]) {
+      load = select(in_range(indices[axis], program.buffers[buffer].shape[axis]), load,
+                    program.graph->zero(load.type()));
+    }
+    return load;
   });
   for (Nest& nest : region.nests) {
     nest.rewrite(rewriter);
