@@ -93,18 +93,23 @@ class Reversal {
         }
       }
       if (is_active(store.value)) active_buffers_.insert(store.buffer);
+      if (program_.format == Format::Two && !has_finite_slopes(store)) {
+        steep_buffers_.insert(store.buffer);
+      }
     }
   }
 
-  // Whether a zero cotangent of `store` stays zero all the way to its loads.
+  // Whether a zero cotangent of `store` stays zero all the way to the inputs. Format::One only
+  // looks as far as the store's own loads.
   bool has_finite_slopes(const Store& store) const {
     const Values nodes = topological({store.value}, [this](Value v) { return is_active(v); });
-    return std::all_of(nodes.begin(), nodes.end(), [](Value node) {
+    return std::all_of(nodes.begin(), nodes.end(), [this](Value node) {
+      if (node.kind() == Kind::Load) return steep_buffers_.count(node.integer()) == 0;
       const auto is_scale = [](Value v) { return v.is_constant() && std::abs(v.real()) < 1e9; };
       if (node.is(Prim::Mul) || node.is(Prim::Fma)) return is_scale(node[0]) || is_scale(node[1]);
       if (node.kind() == Kind::Reduce) return node.combine() == Combine::Add;
-      return node.kind() == Kind::Load || node.is(Prim::Add) || node.is(Prim::Sub) ||
-             node.is(Prim::Neg) || node.is(Prim::Select);
+      return node.is(Prim::Add) || node.is(Prim::Sub) || node.is(Prim::Neg) ||
+             node.is(Prim::Select);
     });
   }
 
@@ -191,6 +196,7 @@ class Reversal {
   std::map<int64_t, int64_t> cotangents_;
   std::map<int64_t, std::vector<Store>> adjoints_;
   std::unordered_set<int64_t> active_buffers_;
+  std::unordered_set<int64_t> steep_buffers_;  // those that may have an infinite slope
   std::unordered_set<Value> active_nodes_;
 };
 
