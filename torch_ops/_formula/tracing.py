@@ -6,6 +6,7 @@ from typing import Any
 
 from .._loader import _C
 from .arguments import Boundary, as_tuple, of_indices, rules_of
+from .lookups import checking_lookups
 from .values import Indexable, Value, building, expose, term
 
 
@@ -14,7 +15,7 @@ def trace(
 ) -> Any:
     """The program that `function` describes, not yet normalised."""
     builder = _C.FormulaBuilder(signature)
-    with building(builder):
+    with building(builder), checking_lookups():
         arguments = _arguments(builder, boundary)
         keywords = {
             name: arguments.pop(name)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from .._loader import _C
+from .lookups import noted_hash
 
 _builder: ContextVar[Any] = ContextVar("formula_builder", default=None)
 
@@ -160,7 +161,7 @@ class Value(_Traced):
     __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __neg__, __invert__ = _unary("neg"), _unary("bitwise_not")
     __abs__, __round__ = _unary("abs"), _unary("round")
-    __hash__ = object.__hash__
+    __hash__ = noted_hash
 
     abs, sign, detach, isnan = _unary("abs"), _unary("sign"), _unary("detach"), _unary("isnan")
     floor, ceil, round = _unary("floor"), _unary("ceil"), _unary("round")
