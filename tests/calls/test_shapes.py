@@ -201,3 +201,18 @@ def test_a_number_keeps_the_precision_of_the_computation(device):
 def test_a_number_cannot_stand_for_named_axes():
     with pytest.raises(RuntimeError, match="expected a tensor for 'weight', but got a number"):
         weighted_sum(torch.ones(1), 2.0)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        "[…, n], [2 × n − 1] → […, n]",
+        "[...,\u00a0n]， [2*n–1]\u202f—> [...,\u200b n\u00a0]",
+    ],
+)
+def test_typographic_characters_mean_what_they_look_like(shapes):
+    op = lib.formula(shapes, name="typeset")(lambda x, w: lambda i: x[i] * w[i])
+    x = torch.ones(4, 2, 3, device="meta")
+    assert op(x, torch.ones(5, device="meta")).shape == x.shape
+    with pytest.raises(RuntimeError, match="typeset"):
+        op(x, torch.ones(4, device="meta"))

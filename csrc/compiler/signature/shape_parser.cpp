@@ -16,6 +16,26 @@ bool is_letter(char c) {
   return is_capital(c) || (c >= 'a' && c <= 'z') || c == '_' || (c & 0x80) != 0;
 }
 
+// What editors, web pages and other keyboards put in place of the syntax. Left alone, each would
+// become part of the name of a size.
+std::string without_typography(std::string_view text) {
+  static constexpr std::pair<std::string_view, std::string_view> kLookalikes[] = {
+      {"…", "..."},    {"⋯", "..."},    {"→", "->"},     {"⟶", "->"},     {"−", "-"},
+      {"–", "-"},      {"—", "-"},      {"‐", "-"},      {"‑", "-"},      {"×", "*"},
+      {"·", "*"},      {"⋅", "*"},      {"∗", "*"},      {"÷", "/"},      {"，", ","},
+      {"＋", "+"},     {"－", "-"},     {"＊", "*"},     {"（", "("},     {"）", ")"},
+      {"\u00a0", " "}, {"\u2002", " "}, {"\u2003", " "}, {"\u2009", " "}, {"\u202f", " "},
+      {"\u3000", " "}, {"\u200b", ""},  {"\ufeff", ""},
+  };
+  std::string plain(text);
+  for (const auto& [lookalike, meant] : kLookalikes) {
+    for (size_t at = 0; (at = plain.find(lookalike, at)) != std::string::npos;) {
+      plain.replace(at, lookalike.size(), meant);
+    }
+  }
+  return plain;
+}
+
 int index_of(std::vector<std::string>& names, std::string_view name) {
   const auto index = std::find(names.begin(), names.end(), name) - names.begin();
   if (index == static_cast<int64_t>(names.size())) names.emplace_back(name);
@@ -197,6 +217,9 @@ class Parser {
 
 }  // namespace
 
-void parse_shapes(std::string_view text, Signature& signature) { Parser(text, signature).run(); }
+void parse_shapes(std::string_view text, Signature& signature) {
+  const std::string plain = without_typography(text);
+  Parser(plain, signature).run();
+}
 
 }  // namespace torch_ops
