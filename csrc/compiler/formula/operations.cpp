@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/elements.h"
 
 namespace torch_ops {
 namespace {
@@ -115,6 +116,11 @@ Value convert(Program& /*program*/, const Values& x) {
   return cast(x[0], kType);
 }
 
+Value to_float(Program& program, const Values& x) {
+  const Value real = cast(x[0], Type::Real);
+  return program.format == Format::One ? real : widened(real);
+}
+
 const std::unordered_map<std::string_view, Operation> kOperations = {
     {"add", {2, Type::Bool, add}},
     {"sub", {2, Type::Bool, signed_only<Prim::Sub>}},
@@ -164,7 +170,7 @@ const std::unordered_map<std::string_view, Operation> kOperations = {
     {"tanh", {1, Type::Real, plain<Prim::Tanh>}},
     {"sigmoid", {1, Type::Real, plain<Prim::Sigmoid>}},
     {"erf", {1, Type::Real, plain<Prim::Erf>}},
-    {"float", {1, Type::Bool, convert<Type::Real>}},
+    {"float", {1, Type::Bool, to_float}},
     {"long", {1, Type::Bool, convert<Type::Int>}},
     {"bool", {1, Type::Bool, convert<Type::Bool>}},
 };

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "compiler/print.h"
+#include "compiler/schedule/round_compared_numbers.h"
 
 namespace torch_ops {
 
@@ -15,6 +16,7 @@ void print_after(std::string_view pass, const Program& program) {
 
 Program lower(const Program& program, const Variant& variant) {
   const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
+      {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
       {"specialize", [&](Program& p) { specialize(p, variant); }},
       {"unroll", unroll},
       {"inline_temporaries", inline_temporaries},
