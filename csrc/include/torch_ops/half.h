@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include <limits>
 #include <type_traits>
 
 #include <torch_ops/detail/macros.h>
@@ -29,6 +30,7 @@ TORCH_OPS_HOST_DEVICE inline uint32_t round_off(uint32_t bits, int count) {
 }
 
 struct HalfFormat {
+  static constexpr int kFractionBits = 10;
   static constexpr uint32_t kRebias = (127 - 15) << 23;
 
   TORCH_OPS_HOST_DEVICE static float widen(uint16_t bits) {
@@ -59,6 +61,8 @@ struct HalfFormat {
 };
 
 struct BFloat16Format {
+  static constexpr int kFractionBits = 7;
+
   TORCH_OPS_HOST_DEVICE static float widen(uint16_t bits) {
     return with_bits_of<float>(static_cast<uint32_t>(bits) << 16);
   }
@@ -100,6 +104,10 @@ class ShortFloat {
 #undef TORCH_OPS_SHORT_FLOAT_OPERATOR
 
  private:
+  friend struct std::numeric_limits<ShortFloat>;
+  struct FromBits {};
+  TORCH_OPS_HOST_DEVICE constexpr ShortFloat(FromBits /*tag*/, uint16_t bits) : bits_(bits) {}
+
   uint16_t bits_;
 };
 
@@ -109,3 +117,46 @@ using Half = detail::ShortFloat<detail::HalfFormat>;
 using BFloat16 = detail::ShortFloat<detail::BFloat16Format>;
 
 }  // namespace torch_ops
+
+template <class Format>
+struct std::numeric_limits<torch_ops::detail::ShortFloat<Format>> : std::numeric_limits<float> {
+ private:
+  using T = torch_ops::detail::ShortFloat<Format>;
+  static constexpr int kFractionBits = Format::kFractionBits;
+  static constexpr int kBias = (1 << (14 - kFractionBits)) - 1;
+  static constexpr int kInfinity = (2 * kBias + 1) << kFractionBits;
+
+  TORCH_OPS_HOST_DEVICE static constexpr T with_bits(int bits) {
+    return T(typename T::FromBits(), static_cast<uint16_t>(bits));
+  }
+  TORCH_OPS_HOST_DEVICE static constexpr T two_to_the(int exponent) {
+    return with_bits((kBias + exponent) << kFractionBits);
+  }
+
+ public:
+  static constexpr bool is_iec559 = kFractionBits == 10;  // IEEE 754 has no bfloat16
+  static constexpr int digits = kFractionBits + 1;
+  static constexpr int min_exponent = 2 - kBias;
+  static constexpr int max_exponent = kBias + 1;
+  // 0.301 is log10(2).
+  static constexpr int digits10 = kFractionBits * 301 / 1000;
+  static constexpr int max_digits10 = digits * 301 / 1000 + 2;
+  static constexpr int min_exponent10 = (min_exponent - 1) * 301 / 1000;
+  static constexpr int max_exponent10 = max_exponent * 301 / 1000;
+
+  TORCH_OPS_HOST_DEVICE static constexpr T min() noexcept { return two_to_the(1 - kBias); }
+  TORCH_OPS_HOST_DEVICE static constexpr T max() noexcept { return with_bits(kInfinity - 1); }
+  TORCH_OPS_HOST_DEVICE static constexpr T lowest() noexcept {
+    return with_bits(0x8000 | (kInfinity - 1));
+  }
+  TORCH_OPS_HOST_DEVICE static constexpr T epsilon() noexcept { return two_to_the(-kFractionBits); }
+  TORCH_OPS_HOST_DEVICE static constexpr T round_error() noexcept { return two_to_the(-1); }
+  TORCH_OPS_HOST_DEVICE static constexpr T denorm_min() noexcept { return with_bits(1); }
+  TORCH_OPS_HOST_DEVICE static constexpr T infinity() noexcept { return with_bits(kInfinity); }
+  TORCH_OPS_HOST_DEVICE static constexpr T quiet_NaN() noexcept {
+    return with_bits(kInfinity | 1 << (kFractionBits - 1));
+  }
+  TORCH_OPS_HOST_DEVICE static constexpr T signaling_NaN() noexcept {
+    return with_bits(kInfinity | 1 << (kFractionBits - 2));
+  }
+};
