@@ -7,6 +7,7 @@ from torch._C._functorch import current_level as vmap_level
 from . import _kernels
 from ._compile import note_tracing
 from ._dtensor import call_on_shards
+from ._handwritten.edits import follow_edits
 from ._rules import call_backward, call_fake
 from ._trace import observe
 
@@ -23,3 +24,5 @@ __all__ = [
 
 def build_kernel(spec: Any) -> None:
     _kernels.build_kernel(spec)
+    if not spec.definition.is_formula:
+        follow_edits(spec.definition.name.partition("::")[0])

@@ -5,7 +5,7 @@ import itertools
 import keyword
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -13,8 +13,10 @@ from typing import Any
 import torch
 
 from . import _formula, _handwritten, _kernels, _prebuilt
+from ._handwritten import edits
 from ._loader import _C
 from ._op import Op, define_op, find_op
+from ._redefinition import Origin, note_origin
 from ._signature import declare, inspect_function
 
 Function = Callable[..., Any]
@@ -54,15 +56,18 @@ def _users_frame() -> FrameType:
     return frame
 
 
-def _place_of(function: Function) -> tuple[str, str | None]:
-    """The file and line that define `function`, and the module whose import does."""
+def _origin_of(function: Function, is_named: bool) -> Origin:
     frame = _users_frame()
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None or code.co_filename.startswith(_PACKAGE):
-        place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        file, line = frame.f_code.co_filename, frame.f_lineno
     else:
-        place = f"{code.co_filename}:{code.co_firstlineno}"
-    return place.encode(errors="replace").decode(), frame.f_globals.get("__name__")
+        file, line = code.co_filename, code.co_firstlineno
+    return Origin(frame.f_globals.get("__name__"), file, line, None if is_named else code)
+
+
+def _printable(path: str) -> str:
+    return path.encode(errors="replace").decode()
 
 
 class Library:
@@ -109,21 +114,26 @@ class Library:
         *,
         boundary: Any = None,
         dtypes: Iterable[torch.dtype] | None = None,
+        name: str | None = None,
     ) -> Any:
-        """Decorates a function of traced values. With no `shapes` it is pointwise."""
+        """Decorates a function of traced values. With no `shapes` it is pointwise.
+
+        The operator has the function's name, unless `name` gives another.
+        """
         if callable(shapes):
-            return self.formula(boundary=boundary, dtypes=dtypes)(shapes)
+            return self.formula(boundary=boundary, dtypes=dtypes, name=name)(shapes)
 
         def define(function: Function) -> Op:
-            name = self._qualify(function)
+            qualified = self._qualify(function, name)
             python = inspect_function(function)
             signature = declare(python, shapes, _FORMULA_DTYPES if dtypes is None else dtypes)
             signature.check_suits_formula()
             program = _formula.trace(function, signature, boundary)
-            place, module = _place_of(function)
-            definition = _C.Definition.formula(name, place, signature, program)
+            origin = _origin_of(function, name is not None)
+            place = _printable(f"{origin.file}:{origin.line}")
+            definition = _C.Definition.formula(qualified, place, signature, program)
             generated = _kernels.GeneratedKernel(self.verbose)
-            return self._add(definition, generated, function, module)
+            return self._add(definition, generated, function, origin)
 
         return define
 
@@ -146,11 +156,11 @@ class Library:
     def __repr__(self) -> str:
         return f"<library {self.name}: {', '.join(self._ops) or 'empty'}>"
 
-    def _qualify(self, function: Function) -> str:
+    def _qualify(self, function: Function, name: str | None) -> str:
         if not callable(function) or isinstance(function, Op):
             raise TypeError(f"expected a Python function to define, but got {function!r}")
         name = _check_name(
-            getattr(function, "__name__", None),
+            getattr(function, "__name__", None) if name is None else name,
             "an operator",
             lambda n: n == "_dir" or n in vars(self) or hasattr(Library, n),
         )
@@ -160,10 +170,9 @@ class Library:
         self,
         stub: Function,
         shapes: str | None,
-        implementation: _kernels.Implementation,
+        implementation: _handwritten.HandwrittenKernel | _handwritten.ForeignKernel,
         *,
-        file: str,
-        properties: Mapping[str, str],
+        name: str | None,
         dtypes: Iterable[torch.dtype] | None = None,
         mutates: Sequence[str] = (),
         strided: bool = False,
@@ -171,7 +180,7 @@ class Library:
         aten: bool = False,
         fold_batch: bool = True,
     ) -> Op:
-        name = self._qualify(stub)
+        qualified = self._qualify(stub, name)
         signature = declare(
             inspect_function(stub),
             shapes,
@@ -179,24 +188,45 @@ class Library:
             mutates,
             annotates_results=shapes is None,
         )
-        file = file.encode(errors="replace").decode()
-        # A loaded kernel stays for good, so one whose archive or header changed needs a new hash.
-        for edition in itertools.count():
-            facts = {**properties, "edition": str(edition)}
-            definition = _C.Definition.kernel(
-                name, file, signature, facts, strided, zeroed, aten, fold_batch
-            )
-            if not _kernels.is_outdated(definition):
-                break
-        return self._add(definition, implementation, stub, _place_of(stub)[1])
+
+        def read_definition() -> Any:
+            file, properties = _printable(implementation.place()), implementation.properties()
+            # A loaded kernel stays for good, so a changed archive or header needs a new hash.
+            for edition in itertools.count():
+                facts = {**properties, "edition": str(edition)}
+                definition = _C.Definition.kernel(
+                    qualified, file, signature, facts, strided, zeroed, aten, fold_batch
+                )
+                if not _kernels.is_outdated(definition):
+                    return definition
+
+        def watch(definition: Any) -> None:
+            has_wheel = _prebuilt.kernel_folder(self.name, self._origin).is_dir()
+            loads_unseen = has_wheel or not implementation.is_source
+            edits.watch(definition, implementation.files(), loads_unseen, redefine)
+
+        def redefine() -> None:
+            definition = read_definition()
+            _kernels.register(definition, implementation)
+            note_origin(definition, origin, follows_edit=True)
+            op._follow(definition)
+            watch(definition)
+
+        origin, definition = _origin_of(stub, name is not None), read_definition()
+        op = self._add(definition, implementation, stub, origin)
+        watch(definition)
+        return op
 
     def _add(
         self,
         definition: Any,
         implementation: _kernels.Implementation,
         function: Function,
-        module: str | None,
+        origin: Origin,
     ) -> Op:
+        follows_edit = not definition.is_formula and edits.was_edited(definition.name)
+        note_origin(definition, origin, follows_edit)
         _kernels.register(definition, implementation)
-        op = self._ops[function.__name__] = define_op(definition, function, module)
+        op = define_op(definition, inspect_function(function), function.__doc__, origin.module)
+        self._ops[op.__name__] = op
         return op

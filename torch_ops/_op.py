@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _compile, _kernels, _rules
+from . import _compile, _kernels, _pickling, _rules
 from ._function import make_function
 from ._loader import _C
-from ._signature import dtype_name, inspect_function
+from ._signature import dtype_name
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -35,6 +35,7 @@ class Op:
     _backward: Callable[..., Any] | None
     _fake: Callable[..., Any] | None
     _module: str | None
+    _stored: _pickling.StoredOp | None  # if its definition came in a pickle
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -50,10 +51,7 @@ class Op:
         """Sets the gradient to an `Op` or a Python function, whose parameters are matched by name:
         this operator's own, `out` and `grad_out`. Returns it, and so serves as a decorator."""
         with _defining:
-            if isinstance(backward, Op):
-                definition = self._definition.with_backward(backward._name, backward._definition)
-            else:
-                definition = _rules.with_python_backward(self._definition, backward)
+            definition = _with_backward(self._definition, backward)
             _C.define(definition)
             self._replace(definition, backward, self._fake)
         return backward
@@ -102,11 +100,29 @@ class Op:
         return "\n".join([*lines, "", body.rstrip(), "", self._describe_gradient().rstrip()])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._name, self._module)
+        if not self._definition.is_formula:
+            return _restore, (self._name, self._module)
+        chain = [self]
+        while isinstance(backward := chain[-1]._backward, Op):
+            is_circle = backward in chain
+            chain.append(backward)
+            if is_circle or not backward._definition.is_formula:
+                break
+        return _restore, (self._name, self._module, _pickling.pack(chain))
+
+    def _follow(self, definition: Any) -> None:
+        """Moves to a definition with the same parameters, keeping the backward and the fake."""
+        with _defining:
+            if self._backward is not None:
+                definition = _with_backward(definition, self._backward)
+            _C.define(definition)
+            self._replace(definition, self._backward, self._fake)
 
     def _describe_gradient(self) -> str:
         if self._backward is not None:
             return f"gradient: {_rules.title(self._backward)}"
+        if self._stored is not None and self._stored.has_backward:
+            return "gradient: registered in another process"
         if not self._definition.is_formula:
             return "gradient: none registered"
         try:
@@ -128,14 +144,21 @@ class Op:
         )
 
 
+def _with_backward(definition: Any, backward: Callable[..., Any]) -> Any:
+    if isinstance(backward, Op):
+        return definition.with_backward(backward._name, backward._definition)
+    return _rules.with_python_backward(definition, backward)
+
+
 def find_op(name: str) -> Op | None:
     """The operator called `library::name`, if it is defined."""
     return _ops.get(name)
 
 
-def define_op(definition: Any, function: Callable[..., Any], module: str | None) -> Op:
-    """Puts `definition` behind its name. `function` gives the parameters' defaults."""
-    signature = inspect_function(function)
+def define_op(
+    definition: Any, signature: inspect.Signature, doc: str | None, module: str | None
+) -> Op:
+    """Puts `definition` behind its name. `signature` gives the parameters' defaults."""
     library, _, short_name = definition.name.partition("::")
     namespace = getattr(torch.ops, library)
     with _defining:
@@ -145,7 +168,8 @@ def define_op(definition: Any, function: Callable[..., Any], module: str | None)
         setattr(namespace, short_name, _packets[registered])
 
         op = _ops.get(definition.name) or Op(definition.name)
-        op.__signature__, op.__doc__, op._module = signature, function.__doc__, module
+        op.__signature__, op.__doc__, op._module = signature, doc, module
+        op._stored = None
         op._overload = _packets[registered].default
         op._parameters = _compile.Parameters(registered, definition, signature)
         op._entry = _C.make_entry(registered, op._overload, op._parameters.defaults)
@@ -154,14 +178,45 @@ def define_op(definition: Any, function: Callable[..., Any], module: str | None)
     return op
 
 
-def _restore(name: str, module: str | None) -> Op:
-    """Stored pickles name this function, so it keeps its place and its parameters."""
-    problem = f"importing {module} does not define it"
+def _import_definition(name: str, module: str | None) -> str:
+    """Returns the reason to give if the operator is still not defined."""
     if name not in _ops and module is not None:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            problem = f"its module {module} cannot be imported ({error})"
+            return f"its module {module} cannot be imported ({error})"
+    return f"importing {module} does not define it"
+
+
+def _define_stored(chain: list[_pickling.StoredOp]) -> None:
+    """Defines an operator, then its backward, and so on, up to one that this process defines.
+
+    One from an earlier pickle is replaced, so that a worker follows a notebook's edits.
+    """
+    for stored in chain:
+        _import_definition(stored.name, stored.module)
+    with _defining:
+        defined: dict[str, Op] = {}
+        for stored in chain:
+            known = _ops.get(stored.name)
+            if stored.definition is None or stored.name in defined:
+                break
+            if known is not None and known._stored is None:
+                break
+            definition = _C.Definition.deserialize(stored.definition)
+            if known is None or known._definition.hash != definition.hash:
+                define_op(definition, stored.signature(definition), stored.doc, stored.module)
+            defined[stored.name] = _ops[stored.name]
+            defined[stored.name]._stored = stored
+        for op, backward in zip(defined.values(), chain[1:]):
+            op._replace(op._definition, _ops.get(backward.name), None)
+
+
+def _restore(name: str, module: str | None, packed: bytes | None = None) -> Op:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    problem = _import_definition(name, module)
+    if packed is not None and (name not in _ops or _ops[name]._stored is not None):
+        _define_stored(_pickling.unpack(packed))
     if name not in _ops:
         raise RuntimeError(
             f"the stored object uses the operator {name}, but {problem}. Define it before loading"

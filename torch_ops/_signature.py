@@ -21,7 +21,8 @@ def inspect_function(
     try:
         signature = inspect.signature(function, eval_str=reads_annotations)
     except NameError as error:
-        raise TypeError(f"an annotation of {function.__name__} cannot be read: {error}") from None
+        name = getattr(function, "__name__", function)
+        raise TypeError(f"an annotation of {name} cannot be read: {error}") from None
     for parameter in signature.parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"every parameter needs a name of its own, but got {parameter}")

@@ -1,10 +1,13 @@
 """Names, bad definitions, redefinition and looking inside an operator."""
 
+import functools
+import importlib
 import inspect
 import os
 import shlex
 import subprocess
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -22,7 +25,7 @@ def named(name, function):
 
 
 def define_scale(library, factor):
-    return library.formula(named("scale", lambda x: factor * x))
+    return library.formula(lambda x: factor * x, name="scale")
 
 
 @pytest.mark.parametrize("name", ["new", "double", "linux", "NAN", "gamma", "i", "run", "_hidden"])
@@ -137,6 +140,57 @@ def test_every_way_to_call_follows_the_latest_definition(device):
     expect(3)
     for y, factor in recorded:
         assert torch.autograd.grad(y, x)[0].item() == factor
+
+
+def test_a_factory_makes_one_operator_for_each_name():
+    def times(x, *, factor):
+        return factor * x
+
+    def make(factor):
+        return lib.formula(name=f"times{factor}")(lambda x: factor * x)
+
+    double, triple = make(2), make(3)
+    assert (double(torch.ones(())), triple(torch.ones(()))) == (2, 3)
+    assert (lib.times2, triple.__name__) == (double, "times3")
+    assert torch.ops.definitions.times3(torch.ones(())) == 3
+    assert lib.formula(functools.partial(times, factor=4), name="times4")(torch.ones(())) == 4
+    with pytest.raises(ValueError, match="ASCII identifier"):
+        lib.formula(times, name="times 5")
+    with pytest.raises(TypeError, match="is a string"):
+        lib.formula(times, name=5)
+
+
+def test_a_factory_that_replaces_its_own_operator_warns():
+    def make(factor, **options):
+        @lib.formula(**options)
+        def replaced(x):
+            return factor * x
+
+    make(2)
+    with pytest.warns(UserWarning, match="definitions::replaced.*name=") as said:
+        make(3)
+    assert said[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        make(3)
+        make(4, name="replaced")
+        for factor in (5, 6):  # as a notebook runs an edited cell
+            exec("@lib.formula\ndef replaced(x): return k * x", {"lib": lib, "k": factor})
+
+
+def test_a_second_package_that_replaces_an_operator_warns(tmp_path, monkeypatch):
+    text = "import torch_ops as to\nto.Library('contested').formula(lambda x: %d * x, name='scale')"
+    (tmp_path / "first_owner").mkdir()
+    modules = {"first_owner/__init__": 2, "first_owner/newer": 3, "same_copy": 3, "intruder": 4}
+    for module, factor in modules.items():
+        (tmp_path / f"{module}.py").write_text(text % factor)
+    monkeypatch.syspath_prepend(tmp_path)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        importlib.import_module("first_owner.newer")
+        importlib.import_module("same_copy")
+    with pytest.warns(UserWarning, match="intruder replaces .*contested::scale, which same_copy"):
+        importlib.import_module("intruder")
 
 
 def test_calls_on_another_thread_finish_across_redefinitions():

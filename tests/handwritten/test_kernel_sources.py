@@ -1,6 +1,7 @@
 """How a library's files are found and built, and what is said when they are wrong."""
 
 import inspect
+import warnings
 
 import pytest
 import torch
@@ -12,8 +13,8 @@ SCALARS = "View<const float, 0> x, View<float, 0> y"
 ONE = torch.tensor(1.0)
 
 
-def define(lib, **options):
-    @lib.kernel("[] -> []", **options)
+def define(lib, name="step", **options):
+    @lib.kernel("[] -> []", name=name, **options)
     def step(x): ...
 
     return step
@@ -65,6 +66,84 @@ def test_defining_again_sees_changes_that_only_the_compiler_knows_of(tmp_path):
         assert define(lib)(ONE) == value
         hashes.append(lib.step._definition.hash)
     assert hashes[2:] == [hashes[1], hashes[0]]
+
+
+@pytest.mark.parametrize("edited", ["k.cpp", "factor.h", "system/base.h"])
+def test_an_edit_moves_every_dtype_and_the_backward_to_the_new_code(tmp_path, edited):
+    files = {
+        "system/base.h": "constexpr int kBase = 1;",
+        "factor.h": "constexpr int kFactor = 1;",
+        "k.cpp": f'{HEAD}#include <base.h>\n#include "factor.h"\ntemplate <class T> '
+        "void step(View<const T, 0> x, View<T, 0> y) { y() = x() * kBase * kFactor * 1; }",
+    }
+    lib = library_of(tmp_path, files, extra_cflags=["-isystem", str(tmp_path / "system")])
+    step = define(lib, name="edited")
+    step.register_backward(lib.kernel("[] -> []", function="step", name="pull")(lambda grad_out: 0))
+    x = ONE.clone().requires_grad_()
+    compiled = torch.compile(lambda x: step(x), backend="aot_eager")
+    assert (compiled(x), torch.autograd.grad(step(x), x)[0]) == (1, 1)
+
+    (tmp_path / edited).write_text(files[edited].replace("1;", "2;"))
+    with pytest.warns(RuntimeWarning, match=f"{edited} changed.*sources::edited"):
+        assert compiled(x.double()) == 2
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        assert (compiled(x), torch.autograd.grad(step(x), x)[0]) == (2, 2)
+
+
+def test_a_factory_of_kernels_warns_unless_it_names_them_or_follows_an_edit(tmp_path):
+    def make(number, name=None):
+        text = f"{HEAD}void step({SCALARS}) {{ y() = NUMBER; }}"
+        lib = to.Library("factory", code=text, extra_cflags=[f"-DNUMBER={number}"])
+        return define(lib, name)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        two, three = make(2, name="two"), make(3, name="three")
+        for text in ("void step() {}", "void step(int) {}"):
+            (tmp_path / "k.cpp").write_text(text)
+            define(to.Library("factory_of_files", sources=tmp_path / "k.cpp"), None)
+        make(2)
+    assert (two(ONE), three(ONE)) == (2, 3)
+    with pytest.warns(UserWarning, match="name="):
+        make(3)
+
+
+TWO = f"{HEAD}float two();\nvoid step({SCALARS}) {{ y() = two(); }}"
+EXTERN_TWO = TWO.replace("float two", 'extern "C" float two')
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"K.CPP": TWO, "TWO.CC": "float two() { return 2; }"},
+        {"k.cpp": EXTERN_TWO, "two.c": "float two(void) { int new = 2; return new; }"},
+        {"k.cpp": TWO, "two.c": "float two(void) { return 2; }"},
+        {"k.cpp": EXTERN_TWO, "two.c": 'extern "C" float two() { return 2; }'},
+    ],
+    ids=["capitals", "c", "c_called_as_cxx", "cxx_named_c"],
+)
+def test_each_source_is_compiled_in_its_language(tmp_path, files):
+    lib = library_of(tmp_path, files, extra_cflags=["-std=c++17", "-Werror"])
+    assert define(lib)(ONE) == 2
+
+
+def test_a_foreign_kernel_may_be_c(tmp_path):
+    (tmp_path / "two.c").write_text(
+        "int Two(int n, void** params) { float* out = params[1]; *out = 2; return 0; }"
+    )
+    lib = to.Library("foreign_c")
+    assert lib.foreign(f"{tmp_path}/two.c:Two", "[] -> []", name="two")(lambda x: ...)(ONE) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize("file", ["k.cpp", "two.cpp", "two.h"])
+def test_a_file_in_utf16_is_named(tmp_path, file, encoding):
+    files = {"k.cpp": f'#include "two.h"\n{TWO}', "two.cpp": "int n;", "two.h": "float two();"}
+    lib = library_of(tmp_path, files)
+    (tmp_path / file).write_text(files[file], encoding=encoding)
+    with pytest.raises(to.BuildError, match=f"{file} is UTF-16"):
+        define(lib)(ONE)
 
 
 def test_a_function_that_a_macro_defines_is_found(tmp_path):
@@ -134,6 +213,30 @@ def test_a_float_attribute_is_never_truncated_silently():
 
     with pytest.raises(to.BuildError, match="by is a float attribute"):
         scale(ONE, 0.7)
+
+
+@pytest.mark.parametrize(
+    ("parameter", "fitting", "too_large"),
+    [
+        ("int", [-(2**31), 2**31 - 1], [2**31, -(2**31) - 1, 2**32 + 1]),
+        ("const uint8_t&", [0, 255], [-1, 256]),
+        ("std::optional<unsigned>", [2**32 - 1], [-1, 2**32]),
+        ("long long", [-(2**63), 2**63 - 1], []),
+        ("Integer", [-(2**63), 2**63 - 1], []),
+    ],
+)
+def test_an_int_attribute_is_never_cut_silently(parameter, fitting, too_large):
+    template = "template <class Integer> " * (parameter == "Integer")
+    value = "*seed" if "optional" in parameter else "seed"
+    code = f"{HEAD}{template}auto echo({parameter} seed, View<int64_t, 0> y) {{ y() = {value}; }}"
+
+    @to.Library("cutting", code=code).kernel(" -> int64[]", name="echo")
+    def echo(seed: int): ...
+
+    assert [echo(seed).item() for seed in fitting] == fitting
+    for seed in too_large:
+        with pytest.raises(RuntimeError, match=f"'seed' is {seed}, but .* Make it an int64_t"):
+            echo(seed)
 
 
 def test_a_returned_status_is_never_dropped_silently():

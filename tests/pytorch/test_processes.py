@@ -16,10 +16,7 @@ lib = to.Library("processes")
 
 
 def define_cubic(coefficient):
-    def cubic(x):
-        return coefficient * x * x * x
-
-    return lib.formula(cubic)
+    return lib.formula(lambda x: coefficient * x * x * x, name="cubic")
 
 
 def test_a_gradient_is_first_built_on_two_threads_at_once(device):
@@ -148,3 +145,66 @@ def test_loading_an_operator_that_no_module_defines_names_it():
         pickle.loads(stored)
     with pytest.raises(RuntimeError, match="sorts::moved, but its module sorts cannot be imported"):
         pickle.loads(stored.replace(b"kinds", b"sorts"))
+
+
+def test_formulas_of_a_notebook_reach_another_process(run_python):
+    run_python(
+        """
+        import pickle, torch_ops as to
+        lib = to.Library("notebook", code="void copy() {}")
+
+        def define(factor):
+            def scale(x, shift=1, *, power: int = 1):
+                "Scales."
+                return factor * x**power + shift
+            return lib.formula(scale, name="scale")
+
+        old, new = pickle.dumps(define(2)), pickle.dumps(define(3))
+        through, seven, again, ruled, shadowed = (
+            lib.formula(function, name=name)
+            for name, function in [
+                ("through", lambda x: x),
+                ("seven", lambda grad_out: 7 * grad_out),
+                ("again", lambda grad_out_: 7 * grad_out_),
+                ("ruled", lambda x: x),
+                ("shadowed", lambda x: x),
+            ]
+        )
+        through.register_backward(seven)
+        seven.register_backward(again)
+        again.register_backward(seven)
+        ruled.register_backward(lambda grad_out: grad_out)
+        copy = lib.kernel("[] -> []", function="copy", name="copy")(lambda x: ...)
+        others = map(pickle.dumps, [through, ruled, shadowed, copy])
+        pickle.dump([old, new, *others], open("tasks", "wb"))
+        """
+    )
+    run_python(
+        """
+        import inspect, pickle, pytest, torch, torch_ops as to
+        old, new, through, ruled, shadowed, copy = pickle.load(open("tasks", "rb"))
+        x = torch.tensor(5.0, requires_grad=True)
+
+        scale = pickle.loads(old)
+        assert (scale(x), scale(x, 0, power=2), scale.__doc__) == (11, 50, "Scales.")
+        assert str(inspect.signature(scale)) == "(x, shift=1, *, power: int = 1)"
+        assert pickle.loads(new)(x) == 16
+        assert torch.autograd.grad(scale(x), x)[0] == 3
+
+        through = pickle.loads(through)
+        (slope,) = torch.autograd.grad(through(x), x, x, create_graph=True)
+        assert (slope, torch.autograd.grad(slope, x)[0]) == (35, 7)
+        assert str(through).endswith("gradient: notebook::seven")
+        assert str(to.Library("notebook").again).endswith("gradient: notebook::seven")
+
+        ruled = pickle.loads(ruled)
+        assert str(ruled).endswith("gradient: registered in another process")
+        with pytest.raises(RuntimeError, match="its backward is in Python"):
+            ruled(x).backward()
+
+        to.Library("notebook").formula(lambda x: -x, name="shadowed")
+        assert pickle.loads(shadowed)(x) == -5
+        with pytest.raises(RuntimeError, match="notebook::copy, but importing __main__"):
+            pickle.loads(copy)
+        """
+    )

@@ -13,6 +13,7 @@ from . import cuda, pytorch
 from .cache import Recipe, is_set, obtain
 from .errors import BuildError
 from .flags import anchor, include_folders, response_files
+from .languages import flags_for, refuse_utf16, suffix_of
 from .layout import include_path
 from .levels import Level, best_level
 from .ninja import Step
@@ -43,6 +44,7 @@ class BuildRequest:
     # File name to text. C++ and CUDA files are compiled; the others are there to be included.
     generated: Mapping[str, str] = field(default_factory=dict)
     sources: Sequence[PathLike] = ()
+    c_sources: Sequence[PathLike] = ()  # those of `sources` that are compiled as C, not C++
     cflags: Sequence[str] = ()
     cuda_cflags: Sequence[str] = ()
     include_paths: Sequence[PathLike] = ()
@@ -96,26 +98,30 @@ def _link_flags(request: BuildRequest, user_flags: list[str], nvcc: str | None) 
 def _recipe(request: BuildRequest) -> Recipe:
     origin = os.path.abspath(request.origin or os.curdir)
     sources = [os.path.join(origin, source) for source in request.sources]
+    c_sources = {os.path.join(origin, source) for source in request.c_sources}
+    for source in sources:
+        refuse_utf16(source)
     units = [*(name for name in request.generated if name.endswith(_COMPILED)), *sources]
     includes = [f"-I{os.path.join(origin, folder)}" for folder in request.include_paths]
     cflags, cuda_cflags, ldflags = (
         anchor(flags, origin) for flags in (request.cflags, request.cuda_cflags, request.ldflags)
     )
     compiler = find_compiler()
-    nvcc = find_nvcc() if request.cuda or any(unit.endswith(".cu") for unit in units) else None
+    nvcc = find_nvcc() if request.cuda or ".cu" in map(suffix_of, units) else None
     shared, host = _base_flags(request, compiler)
     shared += [*includes, *(cuda.toolkit_cflags(nvcc) if nvcc else [])]
     level = (request.level or best_level()).flags if request.kind == "kernel" else ()
 
     steps = []
     for number, unit in enumerate(units):
-        if nvcc and unit.endswith(".cu"):
+        if nvcc and suffix_of(unit) == ".cu":
             flags = [*shared, *(f"-Xcompiler={flag}" for flag in host), "--expt-relaxed-constexpr"]
             flags += [*cuda.host_compiler_flags(compiler, cuda_cflags)]
             flags += [*cuda.architecture_flags(cuda_cflags), *cuda_cflags]
+            flags = flags_for(unit, flags)
             steps.append(Step("compile", f"objects/{number}.cu.o", [unit], [nvcc], flags))
         else:
-            flags = ["-pipe", *shared, *host, *level, *cflags]
+            flags = flags_for(unit, ["-pipe", *shared, *host, *level, *cflags], unit in c_sources)
             steps.append(Step("compile", f"objects/{number}.o", [unit], compiler, flags))
     linker = [word for word in compiler if word not in _FAST_MATH]
     objects = [step.output for step in steps]

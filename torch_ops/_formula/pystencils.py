@@ -328,10 +328,9 @@ def define(library: Any, name: str, assignments: Any, boundary: Any) -> Any:
         trace = _Trace(kernel, arguments, boundary)
         return tuple(lambda *at, f=field: trace.element(f, at) for field in kernel.outputs)
 
-    formula.__name__ = formula.__qualname__ = name
     formula.__signature__ = kernel.signature()  # type: ignore[attr-defined]
     rules = {
         _identifier(f.name): _rule_for(boundary, f, len(f.grid) + len(f.components))
         for f in kernel.inputs
     }
-    return library.formula(kernel.shapes(), boundary=rules)(formula)
+    return library.formula(kernel.shapes(), boundary=rules, name=name)(formula)

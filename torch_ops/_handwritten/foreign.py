@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _kernels
 from .._build import BuildError, BuildRequest, include_path, render
+from .._build.languages import CXX_SUFFIXES, suffix_of
 from .._loader import _C
 from .arguments import attribute_argument
 from .sources import Source, build_options, properties
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from .._library import Library
     from .._op import Op
 
-_SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".c", ".cu")
+_SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 _MOST_ENTRIES = 32
 
 # For each library, the digests of the versions that this process has met.
@@ -95,12 +96,19 @@ class ForeignKernel:
 
     @property
     def is_source(self) -> bool:
-        return self.path.suffix in _SOURCE_SUFFIXES
+        return suffix_of(self.path) in _SOURCE_SUFFIXES
+
+    def place(self) -> str:
+        return str(self.path)
+
+    def files(self) -> list[str]:
+        return Source.read(self.path, self.library).files if self.is_source else [str(self.path)]
 
     def devices(self, definition: Any) -> list[str]:
         if self.device is not None:
             return [self.device]
-        cuda = self.path.suffix == ".cu" if self.is_source else b".nv_fatbin" in self._content()
+        is_cu = suffix_of(self.path) == ".cu"
+        cuda = is_cu if self.is_source else b".nv_fatbin" in self._content()
         return ["cuda" if cuda else "cpu"]
 
     def _is_deterministic(self) -> bool:
@@ -160,10 +168,12 @@ class ForeignKernel:
             any_order=not self._is_deterministic(),
             entries=_kernels.entries(specs, functions),
         )
+        is_c = self.is_source and Source.read(self.path, self.library).may_be_c
         return BuildRequest(
             name=name,
             generated={"kernel.cu" if launches else "kernel.cpp": text},
             sources=[self.path] if self.is_source else [],
+            c_sources=[self.path] if is_c else [],
             level=level,
             subject=definition.name,
             **options,
@@ -195,6 +205,7 @@ def foreign(
     device: str | None = None,
     cxx11_abi: bool | None = None,
     deterministic: bool | None = None,
+    name: str | None = None,
 ) -> Callable[[Callable[..., Any]], "Op"]:
     file, _, function = target.rpartition(":") if isinstance(target, str) else ("", "", "")
     if not file or not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
@@ -204,23 +215,22 @@ def foreign(
     path = (library._origin / file).resolve()
     if not path.is_file():
         raise ValueError(f"lib.foreign expects a library or a source file, and {path} is not there")
-    tables = {name: _table_literal(name, rows) for name, rows in (attributes or {}).items()}
+    tables = {key: _table_literal(key, rows) for key, rows in (attributes or {}).items()}
     implementation = ForeignKernel(
         library, path, function, tables, device, cxx11_abi, deterministic
     )
 
     def define(stub: Callable[..., Any]) -> "Op":
-        for name, parameter in inspect.signature(stub).parameters.items():
-            if name in tables:
-                raise ValueError(f"'{name}' is both a parameter and in attributes=; drop one")
+        for key, parameter in inspect.signature(stub).parameters.items():
+            if key in tables:
+                raise ValueError(f"'{key}' is both a parameter and in attributes=; drop one")
             if parameter.default is None or re.search(r"Optional|None", str(parameter.annotation)):
-                raise TypeError(f"the foreign ABI has no optional tensors, but '{name}' is one")
+                raise TypeError(f"the foreign ABI has no optional tensors, but '{key}' is one")
         return library._define_native(
             stub,
             shapes,
             implementation,
-            file=str(path),
-            properties=implementation.properties(),
+            name=name,
             dtypes=dtypes,
             mutates=mutates,
             zeroed=zeroed,

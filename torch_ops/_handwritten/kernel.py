@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _kernels
 from .._build import BuildError, BuildRequest, render
+from .._build.languages import refuse_utf16
 from .arguments import STREAM, Argument, aten_arguments, view_arguments
-from .sources import Site, Source, build_options, properties, read_sources
+from .sources import Site, Source, build_options, c_sources, properties, read_sources
 
 if TYPE_CHECKING:
     from .._library import Library
@@ -62,6 +63,14 @@ def _describe_call(function: str, arguments: list[Argument], operator: str) -> d
             for attribute in arguments
             if attribute.type == "double"
         ],
+        "int_checks": [
+            {
+                "arguments": ["{probe}" if a is attribute else a.variable for a in arguments],
+                "attribute": attribute,
+            }
+            for attribute in arguments
+            if attribute.type == "int64_t"
+        ],
     }
 
 
@@ -73,6 +82,20 @@ class HandwrittenKernel:
     library: "Library"
     function: str
     deterministic: bool | None
+    is_source = True
+
+    def place(self) -> str:
+        sources = read_sources(self.library)
+        found = [pair for cuda in (False, True) for pair in _find(sources, self.function, cuda)[:1]]
+        sites = " and ".join(f"{site.file}:{site.line}" for _, site in found)
+        return sites or sources[0].texts[0].file
+
+    def files(self) -> list[str]:
+        return [file for source in read_sources(self.library) for file in source.files]
+
+    def properties(self) -> dict[str, str]:
+        facts = {"function": self.function, "deterministic": self.deterministic}
+        return properties(self.library, read_sources(self.library), **facts)
 
     def devices(self, definition: Any) -> list[str]:
         """Those for which the sources hold a function of their own."""
@@ -89,9 +112,13 @@ class HandwrittenKernel:
             cuda = False  # a function that only calls ATen serves every device
             found = _find(sources, self.function, cuda)
         if not found:
+            for file in self.files():
+                refuse_utf16(file)
             raise self._not_found(definition.name, specs[0].device, sources)
 
         included = [source for source, _ in found]
+        for file in (file for source in included for file in source.files):
+            refuse_utf16(file)
         site = found[0][1]
         aten = definition.aten or any(source.needs_aten for source in included)
         linked = [
@@ -154,6 +181,7 @@ class HandwrittenKernel:
             name=definition.name.replace("::", "_"),
             generated=generated,
             sources=[source.path for source in linked if source.path is not None],
+            c_sources=c_sources(sources),
             level=level,
             aten=aten,
             subject=definition.name,
@@ -184,6 +212,7 @@ def kernel(
     aten: bool = False,
     function: str | None = None,
     deterministic: bool | None = None,
+    name: str | None = None,
 ) -> Callable[[Callable[..., Any]], "Op"]:
     if not isinstance(shapes, str) and not (shapes is None and aten):
         raise TypeError(
@@ -203,16 +232,11 @@ def kernel(
             raise ValueError(f"C++ cannot include a path with a quote or a newline: {str(path)!r}")
 
     def define(stub: Callable[..., Any]) -> "Op":
-        name = function or getattr(stub, "__name__", "")
-        sources = read_sources(library)
-        found = [*_find(sources, name, cuda=False)[:1], *_find(sources, name, cuda=True)[:1]]
-        sites = " and ".join(f"{site.file}:{site.line}" for _, site in found)
         return library._define_native(
             stub,
             shapes,
-            HandwrittenKernel(library, name, deterministic),
-            file=sites or sources[0].texts[0].file,
-            properties=properties(library, sources, function=name, deterministic=deterministic),
+            HandwrittenKernel(library, function or getattr(stub, "__name__", ""), deterministic),
+            name=name,
             dtypes=dtypes,
             mutates=mutates,
             strided=strided,

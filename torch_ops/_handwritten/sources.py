@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._build import render
+from .._build.languages import CXX_SUFFIXES, suffix_of
 
 if TYPE_CHECKING:
     from .._library import Library
 
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc")
-_COMPILED_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".cu")
+_COMPILED_SUFFIXES = (*CXX_SUFFIXES, ".cu")
 _COMMENT_OR_STRING = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'""", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+_EXTERN_C = re.compile(r'^[^/\n]*\bextern\s*"C"', re.MULTILINE)
+_ONLY_CXX = re.compile(r"::|\btemplate\s*<|\bnamespace\s+[\w{]|_cast\s*<|#\s*include\s*<\w+>")
 _BEFORE_BODY = re.compile(r"\s*(noexcept\b\s*)?(try\b\s*|->[^;{}]*|requires\b[^;{}]*)?\{")
 
 
@@ -100,17 +103,28 @@ class Source:
         return Source.of(path, _read(path), path.parent, _search_path(library))
 
     @property
+    def files(self) -> list[str]:
+        return [text.file for text in (self.texts[1:] if self.path is None else self.texts)]
+
+    @property
     def is_header(self) -> bool:
-        return self.path is not None and self.path.suffix in _HEADER_SUFFIXES
+        return self.path is not None and suffix_of(self.path) in _HEADER_SUFFIXES
+
+    @property
+    def may_be_c(self) -> bool:
+        """Whether it is a `.c` file with no C++ in it, other than behind `__cplusplus`."""
+        unguarded = [text for text in self.texts if "__cplusplus" not in text.code]
+        is_cxx = any(_EXTERN_C.search(t.content) or _ONLY_CXX.search(t.code) for t in unguarded)
+        return self.path is not None and self.path.suffix == ".c" and not is_cxx
 
     @property
     def can_be_included(self) -> bool:
-        return self.path is None or self.path.suffix in _COMPILED_SUFFIXES + _HEADER_SUFFIXES
+        return self.path is None or suffix_of(self.path) in _COMPILED_SUFFIXES + _HEADER_SUFFIXES
 
     @property
     def needs_nvcc(self) -> bool:
         if self.path is not None:
-            return self.path.suffix in (".cu", ".cuh")
+            return suffix_of(self.path) in (".cu", ".cuh")
         return self.contains(r"\b(__global__|cudaStream_t)\b") and not self.contains("__CUDACC__")
 
     @property
@@ -157,6 +171,14 @@ def read_sources(library: "Library") -> list[Source]:
         text = _inline_code(library, library.code.removeprefix("\ufeff"))
         sources.append(Source.of(None, text, library._origin, _search_path(library)))
     return sources
+
+
+def c_sources(sources: Sequence[Source]) -> list[Path]:
+    """Those to compile as C. A library that nowhere says `extern "C"` calls its `.c` files by their
+    C++ names, so they are compiled as C++."""
+    if not any(_EXTERN_C.search(text.content) for source in sources for text in source.texts):
+        return []
+    return [source.path for source in sources if source.path is not None and source.may_be_c]
 
 
 def properties(library: "Library", sources: Iterable[Source], **more: object) -> dict[str, str]:

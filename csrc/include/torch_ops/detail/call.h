@@ -1,6 +1,8 @@
 // What generated code uses to call a hand-written function from the C ABI.
 #pragma once
 
+#include <limits>
+
 #include <torch_ops/abi.h>
 #include <torch_ops/kernel.h>
 
@@ -69,6 +71,36 @@ struct Unconvertible {};
 template <class Probe>
 inline constexpr bool kTakesInteger =
     std::is_invocable_v<Probe, AnyInteger> && !std::is_invocable_v<Probe, Unconvertible>;
+
+template <class Integer>
+struct Exactly {
+  template <class T, class = std::enable_if_t<std::is_same_v<T, Integer>>>
+  operator T() const;
+};
+
+template <class Probe, class Integer>
+void check_fits_in(int64_t value, const char* name) {
+  if constexpr (std::is_invocable_v<Probe, Exactly<Integer>>) {
+    constexpr int64_t lowest = +std::numeric_limits<Integer>::min();
+    constexpr int64_t highest = +std::numeric_limits<Integer>::max();
+    if (value >= lowest && value <= highest) return;
+    throw Failure(TORCH_OPS_RUNTIME_ERROR, "'", name, "' is ", value,
+                  ", but the C++ parameter holds only ", lowest, " to ", highest,
+                  ". Make it an int64_t");
+  }
+}
+
+// Fails if C++ would cut an int attribute to fit its parameter. `Probe` passes its argument in that
+// place, in braces, from which no template deduces a type.
+template <class Probe>
+void check_fits(const Probe& /*probe*/, int64_t value, const char* name) {
+  if constexpr (!std::is_invocable_v<Probe, Exactly<int64_t>>) {
+    const auto check_each = [&](auto... zeros) {
+      (check_fits_in<Probe, decltype(zeros)>(value, name), ...);
+    };
+    check_each(char{}, int8_t{}, uint8_t{}, int16_t{}, uint16_t{}, int32_t{}, uint32_t{});
+  }
+}
 
 // Also true if the call is ill-formed, which is reported on its own.
 template <class Function, class... Arguments>

@@ -1,0 +1,68 @@
+"""What a pickled formula carries, for a process that cannot import its definition."""
+
+import inspect
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+_ANNOTATIONS = {"Float": float, "Int": int, "Bool": bool}
+
+
+def _plain(default: Any, kind: str) -> Any:
+    """An attribute's default may be any kind of number, such as NumPy's."""
+    return _ANNOTATIONS[kind](default) if kind in _ANNOTATIONS else default
+
+
+@dataclass(frozen=True)
+class StoredOp:
+    """Stored pickles hold these fields by name, so a new one needs a default."""
+
+    name: str
+    module: str | None
+    definition: str | None  # None for a hand-written kernel, which needs its module
+    defaults: dict[str, float]
+    keyword_only: list[str]
+    doc: str | None
+    has_backward: bool
+
+    @staticmethod
+    def of(op: Any) -> "StoredOp":
+        if not op._definition.is_formula:
+            return StoredOp(op._name, op._module, None, {}, [], None, False)
+        pairs = [*zip(op.__signature__.parameters.values(), op._definition.signature.parameters)]
+        return StoredOp(
+            op._name,
+            op._module,
+            op._definition.serialize(),
+            {p.name: _plain(p.default, own.type) for p, own in pairs if p.default is not p.empty},
+            [p.name for p, _ in pairs if p.kind is p.KEYWORD_ONLY],
+            op.__doc__,
+            op._backward is not None or (op._stored is not None and op._stored.has_backward),
+        )
+
+    def signature(self, definition: Any) -> inspect.Signature:
+        Parameter = inspect.Parameter
+        return inspect.Signature(
+            [
+                Parameter(
+                    p.name,
+                    Parameter.KEYWORD_ONLY
+                    if p.name in self.keyword_only
+                    else Parameter.POSITIONAL_OR_KEYWORD,
+                    default=self.defaults.get(p.name, Parameter.empty),
+                    annotation=_ANNOTATIONS.get(p.type, Parameter.empty),
+                )
+                for p in definition.signature.parameters
+            ]
+        )
+
+
+def pack(ops: Iterable[Any]) -> bytes:
+    """Plain bytes, so that `torch.load(weights_only=True)` needs no more classes allowed."""
+    return zlib.compress(json.dumps([asdict(StoredOp.of(op)) for op in ops]).encode())
+
+
+def unpack(packed: bytes) -> list[StoredOp]:
+    return [StoredOp(**fields) for fields in json.loads(zlib.decompress(packed))]
