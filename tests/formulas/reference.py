@@ -2,6 +2,8 @@
 
 Values are float64, int64 and bool tensors. Each open loop has a dimension, counted from the right,
 and the batch is the outermost loop, so a function of indices is evaluated once for all of them.
+So both sides of a `where` are evaluated, and whatever would raise gives `UNDEFINED` instead: an
+operator that does not raise must have kept it from its results.
 """
 
 import inspect
@@ -11,10 +13,11 @@ from contextlib import contextmanager
 import torch
 
 FOLDS = ("circular", "reflect", "replicate")
+UNDEFINED = 3.25
 
 
 class Undefined(Exception):
-    """The formula may raise here: an empty maximum, a read from an empty axis, a remainder by 0."""
+    """An integer is divided by 0, so there is no result to compare with."""
 
 
 def as_tuple(things):
@@ -24,30 +27,35 @@ def as_tuple(things):
 def fold(index, size, rule):
     """The cell that `index` reads, and whether it counts."""
     inside = (index >= 0) & (index < size)
+    if size == 0:
+        return torch.zeros_like(index), inside
     if rule == "circular":
         return index % size, True
     if rule == "reflect":
         period = max(2 * size - 2, 1)
         return torch.minimum(index % period, period - index % period), True
-    return index.clamp(0, max(size - 1, 0)), True if rule == "replicate" else inside
+    return index.clamp(0, size - 1), True if rule == "replicate" else inside
 
 
 class Indexed:
     """`data` has the named axes, then one axis for each of `outer_indices`."""
 
-    def __init__(self, data, outer_indices, boundary):
+    def __init__(self, data, outer_indices, boundary, faults):
         self.shape = tuple(data.shape[: data.dim() - len(outer_indices)])
-        self.data, self.outer_indices = data, outer_indices
+        self.data, self.outer_indices, self.faults = data, outer_indices, faults
         self.rules = boundary if isinstance(boundary, tuple) else (boundary,) * len(self.shape)
 
     def folded(self, indices):
         indices = [torch.as_tensor(index) for index in as_tuple(indices)]
-        if any(size == 0 and (rule is None or rule in FOLDS) for size, rule in self.axes()):
-            raise Undefined
+        if self.is_unreadable():
+            self.faults.add("an index into an empty axis")
         return [fold(index, *axis) for index, axis in zip(indices, self.axes(), strict=True)]
 
     def axes(self):
         return zip(self.shape, self.rules)
+
+    def is_unreadable(self):
+        return any(size == 0 and (rule is None or rule in FOLDS) for size, rule in self.axes())
 
     def __getitem__(self, indices):
         folded = self.folded(indices)
@@ -57,16 +65,21 @@ class Indexed:
         value = data[(*(cell for cell, _ in folded), *self.outer_indices)]
         for (_, inside), rule in reversed(list(zip(folded, self.rules))):
             if inside is not True:
-                number = 0 if rule in (None, "zeros") else rule
+                number = 0 if rule == "zeros" else UNDEFINED if rule in (None, *FOLDS) else rule
                 value = torch.where(inside, value, torch.tensor(number).to(value.dtype))
         return value
 
 
 class Language:
-    """Stands in for `torch_ops` inside a formula."""
+    """Stands in for `torch_ops` inside a formula.
 
-    def __init__(self, batch_size):
+    `jitter` scales each term of a sum by its position, as adding in another order would round it.
+    """
+
+    def __init__(self, batch_size, jitter=0.0):
         self.lengths = [batch_size]  # of the open loops, outermost first
+        self.jitter = jitter
+        self.faults = set()  # why an operator may raise
 
     def __getattr__(self, name):
         def function(*operands):
@@ -107,12 +120,18 @@ class Language:
         return torch.where(inside, term, filler).flatten(0, len(indices) - 1), indices
 
     def sum(self, extents, function):
-        return self.terms(extents, function, 0)[0].sum(0)
+        terms = self.terms(extents, function, 0)[0]
+        if self.jitter and terms.is_floating_point():
+            weights = 1 + self.jitter * torch.arange(len(terms)).sin()
+            terms = terms * weights.view(-1, *[1] * (terms.dim() - 1))
+        # Unlike `sum`, this adds in one order whatever the shape, so a sum equals itself.
+        return terms.cumsum(0)[-1] if len(terms) else terms.sum(0)
 
     def extreme(self, reduction, extents, function, filler):
         terms, indices = self.terms(extents, function, filler)
         if len(terms) == 0:
-            raise Undefined
+            self.faults.add("an empty extreme")
+            return reduction(terms.new_full((1, *terms.shape[1:]), UNDEFINED), 0), 3
         return reduction(terms, 0), indices[0][0]
 
     def amax(self, extents, function):
@@ -131,14 +150,17 @@ class Language:
         with self.loops(shape) as (indices, _):
             data = torch.as_tensor(function(*indices)).expand(self.lengths[::-1])
         own = list(range(len(indices)))
-        return expose(Indexed(data.movedim(own, own[::-1]), self.positions(), boundary))
+        return expose(
+            Indexed(data.movedim(own, own[::-1]), self.positions(), boundary, self.faults)
+        )
 
     def table(self, elements, boundary=None):
-        return Indexed(torch.tensor(elements), [], boundary)
+        return Indexed(torch.tensor(elements), [], boundary, self.faults)
 
     def scatter_add(self, shape, extents, function, boundary=None):
         outer = self.positions()
-        result = Indexed(torch.zeros(*as_tuple(shape), *self.lengths[::-1]), outer, boundary)
+        zeros = torch.zeros(*as_tuple(shape), *self.lengths[::-1])
+        result = Indexed(zeros, outer, boundary, self.faults)
         with self.loops(extents) as (indices, inside):
             targets, value = function(*indices)
         folded = result.folded(targets)
@@ -157,9 +179,9 @@ def expose(tensor):
 
 
 @contextmanager
-def default_float64():
+def default_dtype(dtype):
     previous = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
+    torch.set_default_dtype(dtype)
     try:
         yield
     finally:
@@ -176,17 +198,21 @@ def undefined_division():
         raise Undefined from error
 
 
-def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes):
-    """The outputs of `make_formula(language)`. Inputs have `ranks` named axes after their batch."""
+def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes, jitter=0.0):
+    """The outputs of `make_formula(language)`, and the faults that an operator may raise.
+
+    Inputs have `ranks` named axes after their batch. The first is real, and sets the precision.
+    """
     batch = torch.broadcast_shapes(*(x.shape[: x.dim() - r] for x, r in zip(inputs, ranks)))
-    language = Language(math.prod(batch))
+    language = Language(math.prod(batch), jitter)
     formula = make_formula(language)
-    with default_float64(), undefined_division():
+    with default_dtype(inputs[0].dtype), undefined_division():
         arguments = []
         for x, rank, name in zip(inputs, ranks, inspect.signature(formula).parameters):
             named = x.shape[x.dim() - rank :]
             data = x.expand(batch + named).reshape(math.prod(batch), *named).movedim(0, -1)
-            arguments.append(expose(Indexed(data, language.positions(), boundaries.get(name))))
+            tensor = Indexed(data, language.positions(), boundaries.get(name), language.faults)
+            arguments.append(expose(tensor))
         results = as_tuple(formula(*arguments, **attributes))
         outputs = []
         for result, shape in zip(results, output_shapes, strict=True):
@@ -194,4 +220,4 @@ def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes)
                 result = language.stage(shape, result if shape else lambda value=result: value)
             data = result.data if shape else result
             outputs.append(data.movedim(-1, 0).reshape(batch + tuple(shape)))
-        return outputs
+        return outputs, language.faults

@@ -1,57 +1,43 @@
 """Random formulas against an independent evaluation: values, two orders of gradients, tangents.
 
-The source of a failing program is printed. Run one with `-m "" -k "kernels and cpu-SEED]"`.
+The source of a failing program is printed. `survey.py` runs any range of seeds as a script.
 """
 
-import contextlib
-
 import pytest
-import torch
 
-import torch_ops as to
-from tests.formulas.interpreted import interpreted
+from tests.formulas.expressions import MOTIFS
 from tests.formulas.programs import random_program
-from tests.formulas.reference import Undefined
-from tests.formulas.trials import draw_trial
-from torch_ops._build.levels import LEVELS
+from tests.formulas.survey import survey_as_kernels, survey_in_the_interpreter
 
-lib = to.Library("random_programs")
-# These take an extreme of values such as 1 + tiny, which tie in float32 but not in the reference.
-TIED_IN_FLOAT32 = {236}
+QUICK_KERNELS = [(0, 2, 3, 7, 9, 13), (14, 16, 22, 26, 42, 51)]
 
 
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(s, marks=pytest.mark.slow) for s in range(quick, slow))]
+def slow(first, end, step):
+    return [
+        pytest.param(range(k, k + step), marks=pytest.mark.slow) for k in range(first, end, step)
+    ]
 
 
-def check_interpreter(seed):
-    program = random_program(seed)
-    trial = draw_trial(program, seed, points=150, lengths=(1, 2, 3, 4, 5), batched=False)
-    function = program.function(to)
-    trial.check(interpreted(program.define(lib), function, program.boundary, trial.sizes))
+def first_and_last(seeds):
+    return f"{seeds[0]}-{seeds[-1]}"
 
 
-@pytest.mark.parametrize("fifty", seeds(quick=6, slow=60))
-def test_derivatives_in_the_interpreter(fifty):
-    for seed in range(50 * fifty, 50 * fifty + 50):
-        check_interpreter(seed)
+def assert_passed(survey, capsys):
+    with capsys.disabled():
+        print(f" {survey} ", end="")
+    survey.assert_passed()
 
 
-@pytest.mark.parametrize("seed", seeds(quick=14, slow=500))
-def test_kernels(seed, device, monkeypatch):
-    # The periods share no factor, so that every combination comes up.
-    dtype = (torch.float64, torch.float32, torch.float64, torch.float32, torch.bfloat16)[seed % 5]
-    dtype = torch.float64 if seed in TIED_IN_FLOAT32 else dtype
-    monkeypatch.setenv("TORCH_OPS_ISA", LEVELS[(0, 0, 0, 1, 0, 1, 2)[seed % 7] % len(LEVELS)].name)
-    options = {
-        "exact_in": dtype if dtype == torch.bfloat16 else torch.float32,
-        "repeats": seed % 3 == 1,
-    }
-    program = random_program(seed)
-    op = program.define(lib)
-    for points in (30, 3_000, 200_000):
-        draw_trial(program, seed + points, points, **options).check(op, dtype, device)
+@pytest.mark.parametrize("seeds", [range(250), *slow(250, 5000, 250)], ids=first_and_last)
+def test_derivatives_in_the_interpreter(seeds, capsys):
+    assert_passed(survey_in_the_interpreter(seeds), capsys)
 
-    with_empty_axes = draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options)
-    with contextlib.suppress(Undefined):
-        with_empty_axes.check(op, dtype, device)
+
+@pytest.mark.parametrize("seeds", [*QUICK_KERNELS, *slow(0, 500, 20)], ids=first_and_last)
+def test_kernels(seeds, device, capsys):
+    assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
+
+
+def test_the_quick_kernels_have_every_motif():
+    programs = [random_program(seed) for seeds in QUICK_KERNELS for seed in seeds]
+    assert set().union(*(program.motifs for program in programs)) == set(MOTIFS)

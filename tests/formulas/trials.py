@@ -2,18 +2,31 @@
 
 import math
 import random
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
 from torch.autograd import forward_ad
 
 from . import reference
-from .programs import SIZES, RandomProgram
+from .expressions import SIZES
+from .programs import RandomProgram
 
 LENGTHS = (1, 2, 3, 4, 5, 7, 16, 17, 33, 67, 130, 300, 1100)
 BATCHES = ((3,), (2, 3), (19,), (2, 1, 2), (40,))
-DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool}
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.bfloat16: 1e-2}
+# Relative changes that stand for the rounding of many operations.
+NUDGES = {torch.float64: 1e-13, torch.float32: 1e-5, torch.bfloat16: 1e-5}
+
+
+@contextmanager
+def thread_count(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def converted(x, dtype, device):
@@ -45,17 +58,28 @@ class Trial:
             f"gradients of inputs {self.needed} from outputs {list(self.seeds)}"
         )
 
-    def plain(self, *inputs, **attributes):
-        program = self.program
-        outputs = reference.evaluate(
-            lambda language: program.function(language, real=".double()"),
+    def evaluate(self, inputs, jitter=0.0):
+        program, real = self.program, inputs[0].dtype
+        conversion = ".double()" if real == torch.float64 else ".float()"
+        dtypes = {float: real, int: torch.int64, bool: torch.bool}
+        return reference.evaluate(
+            lambda language: program.function(language, real=conversion),
             inputs,
             [len(tensor.axes) for tensor in program.inputs],
             program.boundary,
             [extents(tensor.axes, self.sizes) for tensor in program.outputs],
-            {name: torch.tensor(v, dtype=DTYPES[type(v)]) for name, v in attributes.items()},
+            {name: torch.tensor(v, dtype=dtypes[type(v)]) for name, v in self.attributes.items()},
+            jitter,
         )
-        return tuple(outputs)
+
+    def expected(self, dtype=torch.float64, jitter=0.0):
+        with torch.device("cpu"), thread_count(1):
+            return self.reverse(lambda *inputs, **_: tuple(self.evaluate(inputs, jitter)[0]), dtype)
+
+    def faults(self):
+        """Why the operator may raise. Programs guard against all but an empty size."""
+        with torch.device("cpu"):
+            return self.evaluate(self.inputs)[1] if 0 in self.sizes.values() else set()
 
     def arguments(self, dtype, device):
         return [converted(x, dtype, device) for x in self.inputs]
@@ -85,35 +109,61 @@ class Trial:
             outputs = reference.as_tuple(function(*inputs, **self.attributes))
             return {"tangent": [forward_ad.unpack_dual(outputs[k]).tangent for k in self.seeds]}
 
-    def nudged(self, relative):
-        generator = torch.Generator().manual_seed(0)
+    def nudged(self, relative, seed):
+        generator = torch.Generator().manual_seed(seed)
+        noise = lambda x: torch.randn(x.shape, generator=generator, dtype=x.dtype, device="cpu")
         inputs = [
-            x * (1 + relative * torch.randn(x.shape, generator=generator, dtype=x.dtype))
-            if x.is_floating_point()
-            else x
-            for x in self.inputs
+            x * (1 + relative * noise(x)) if x.is_floating_point() else x for x in self.inputs
         ]
-        return replace(self, inputs=inputs).reverse(self.plain)
+        return replace(self, inputs=inputs)
 
-    def check(self, op, dtype=torch.float64, device="cpu"):
-        with torch.device("cpu"):
-            expected = self.reverse(self.plain)
-            # Where the inputs' last bits change a result, the rounding of float32 may too.
-            nearby = [self.nudged(r) for r in (1e-5, -1e-5)] if dtype != torch.float64 else []
+    def nearby(self, dtype):
+        """What the reference gives with other last bits, any of which is as right in `dtype`."""
+        nudges = NUDGES[dtype], -NUDGES[dtype]
+        results = [self.nudged(nudge, seed).expected() for nudge in nudges for seed in (0, 1)]
+        results += [self.expected(jitter=nudge) for nudge in nudges]
+        # Values such as 1 + tiny tie in float32, and no nudge shows that.
+        return results + [self.expected(torch.float32)] * (dtype != torch.float64)
+
+    def check(self, op, dtype=torch.float64, device="cpu", threads=1, can_raise=True):
+        """Fails if `op` is wrong. Returns why the trial, or a part of it, was dropped, if it was.
+
+        Without `can_raise`, as on CUDA where a fault ends the process, no fault is risked.
+        """
+        try:
+            expected, faults = self.expected(), self.faults()
+        except reference.Undefined:
+            return "a division by an empty size"
+        if faults and not can_raise:
+            return min(faults)
+        nearby = None
         for mode in (self.reverse, self.forward):
-            for what, tensors in mode(op, dtype, device).items():
+            try:
+                with thread_count(threads):
+                    results = mode(op, dtype, device)
+            except IndexError:
+                if not faults:
+                    raise
+                return min(faults)
+            for what, tensors in results.items():
                 for k, (got, want) in enumerate(zip(tensors, expected[what], strict=True)):
-                    others = [result[what][k] for result in nearby]
-                    problem = mismatch(got, want, others, TOLERANCES[dtype])
-                    assert not problem, f"{mode.__name__} {what} {k} in {dtype}: {problem}\n{self}"
+                    if mismatch(got, want, [], TOLERANCES[dtype]):
+                        nearby = nearby or self.nearby(dtype)
+                        others = [result[what][k] for result in nearby]
+                        problem = mismatch(got, want, others, TOLERANCES[dtype])
+                        where = f"{mode.__name__} {what} {k} in {dtype} on {threads} threads"
+                        assert not problem, f"{where}: {problem}\n{self}"
+        return "elements that rounding decides" if nearby else None
 
 
 def mismatch(got, want, nearby, tolerance):
     if got.shape != want.shape:
         return f"shape {got.shape}, not {want.shape}"
     got, want = got.detach().cpu().double(), want.detach().double()
-    allowed = tolerance * (1 + want.abs().max()) if want.numel() else 0
-    wrong = ~((got - want).abs() <= allowed + sum(2 * (x.double() - want).abs() for x in nearby))
+    # An element that cancels keeps the error of its terms, which are about as large as the others.
+    allowed = tolerance * (1 + want.abs() + want.square().mean().sqrt())
+    spread = sum((x.detach().double() - want).abs().nan_to_num(0, 0) for x in nearby)
+    wrong = ~((got - want).abs() <= allowed + 2 * spread)
     if wrong.any():
         first = wrong.nonzero()[0].tolist()
         return (
@@ -150,7 +200,7 @@ def draw_trial(
         return all(size >= 0 for out in program.outputs for size in extents(out.axes, sizes))
 
     def real(shape):
-        return torch.randn(shape, generator=generator, dtype=torch.float32).to(exact_in).double()
+        return torch.randn(shape, generator=generator, dtype=torch.float64).to(exact_in).double()
 
     def repeated(x, probability):
         if not repeats:

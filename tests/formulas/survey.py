@@ -1,0 +1,111 @@
+"""Checks the random programs of many seeds, and counts the trials that it has to drop.
+
+    python -m tests.formulas.survey interpreter 0 5000
+    python -m tests.formulas.survey kernels 0 500
+
+Each program that fails is printed as source.
+"""
+
+import argparse
+import os
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from unittest import mock
+
+import torch
+
+import torch_ops as to
+from tests.formulas.interpreted import interpreted
+from tests.formulas.programs import random_program
+from tests.formulas.trials import draw_trial
+from torch_ops._build.levels import LEVELS
+
+lib = to.Library("random_programs")
+
+
+def in_the_interpreter(seed):
+    program = random_program(seed)
+    trial = draw_trial(
+        program, seed, points=150, lengths=(1, 2, 3, 4, 5), batched=False, exact_in=torch.float64
+    )
+    function = program.function(to)
+    yield trial.check(interpreted(program.define(lib), function, program.boundary, trial.sizes))
+
+
+def as_kernels(seed, device, points, can_raise):
+    # The periods share no factor, so that every combination comes up.
+    dtype = (torch.float64, torch.float32, torch.float64, torch.float32, torch.bfloat16)[seed % 5]
+    level = LEVELS[(0, 0, 0, 1, 0, 1, 2)[seed % 7] % len(LEVELS)]
+    threads = (2, 1, 3, 8)[seed % 4]
+    # Inputs use all the bits of their dtype: products of shorter ones are exact, fused or not.
+    options = {"exact_in": dtype, "repeats": seed % 3 == 1}
+    program = random_program(seed)
+    op = program.define(lib)
+    trials = [draw_trial(program, seed + count, count, **options) for count in points]
+    # With every size above a vector's, each loop has an interior and each sum fills its lanes.
+    trials.append(draw_trial(program, seed, points[-1], lengths=(17, 19, 33, 40), **options))
+    trials.append(draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options))
+    for trial in trials:
+        with mock.patch.dict(os.environ, TORCH_OPS_ISA=level.name):
+            dropped = trial.check(op, dtype, device, threads, can_raise)
+        yield dropped
+
+
+@dataclass
+class Survey:
+    most_dropped: float  # as a share of the trials
+    trials: int = 0
+    dropped: Counter = field(default_factory=Counter)
+    failed: list[int] = field(default_factory=list)
+
+    def run(self, check, seeds, verbose):
+        """`check(seed)` yields for each of its trials the reason for dropping it, or None."""
+        for seed in seeds:
+            if verbose:
+                print("seed", seed, flush=True)
+            try:
+                for reason in check(seed):
+                    self.trials += 1
+                    self.dropped.update([reason] if reason else [])
+            except Exception as error:
+                self.failed.append(seed)
+                is_mismatch = isinstance(error, AssertionError)
+                details = (
+                    error if is_mismatch else f"{traceback.format_exc()}{random_program(seed)}"
+                )
+                print(f"seed {seed} failed: {details}\n", flush=True)
+        return self
+
+    def __str__(self):
+        reasons = "".join(f"; {count} for {why}" for why, count in self.dropped.most_common())
+        return f"{self.dropped.total()} of {self.trials} trials dropped{reasons}"
+
+    def assert_passed(self):
+        assert not self.failed, f"these seeds failed: {self.failed}"
+        assert self.dropped.total() <= self.most_dropped * self.trials, str(self)
+
+
+def survey_in_the_interpreter(seeds, verbose=False):
+    return Survey(most_dropped=0.02).run(in_the_interpreter, seeds, verbose)
+
+
+def survey_as_kernels(
+    seeds, device="cpu", points=(30, 3_000, 200_000), can_raise=True, verbose=False
+):
+    # One trial in five is drawn with empty sizes, at which many programs rightly raise.
+    survey = Survey(most_dropped=0.15 if can_raise else 0.25)
+    return survey.run(lambda seed: as_kernels(seed, device, points, can_raise), seeds, verbose)
+
+
+if __name__ == "__main__":
+    ways = {"interpreter": survey_in_the_interpreter, "kernels": survey_as_kernels}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("way", choices=ways)
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int, help="the seed after the last")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print each seed as it starts")
+    arguments = parser.parse_args()
+    survey = ways[arguments.way](range(arguments.first, arguments.end), verbose=arguments.verbose)
+    print(survey)
+    survey.assert_passed()
