@@ -23,6 +23,7 @@ class Origin:
 
 
 _latest: dict[str, tuple[Origin, str]] = {}  # by operator, with the definition's code hash
+_said: dict[Any, Any] = {}  # lets `warnings` show each message once
 
 
 def note_origin(definition: Any, origin: Origin, follows_edit: bool) -> None:
@@ -43,5 +44,6 @@ def note_origin(definition: Any, origin: Origin, follows_edit: bool) -> None:
             "returned before changes too. To keep both, give each its own name="
         )
     if problem:
-        warnings.warn_explicit(problem, UserWarning, origin.file, origin.line, origin.module)
+        module = origin.module or origin.file  # given None, Python drops the warning
+        warnings.warn_explicit(problem, UserWarning, origin.file, origin.line, module, _said)
     _latest[name] = origin, definition.code_hash
