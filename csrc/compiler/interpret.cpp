@@ -109,7 +109,7 @@ Scalar on_reals(Prim prim, double a, double b, double c) {
     case Prim::Equal: return truth(a == b);
     case Prim::NotEqual: return truth(a != b);
     case Prim::IsNan: return truth(std::isnan(a));
-    case Prim::Detach: return real(a);
+    case Prim::Detach: case Prim::Opaque: return real(a);
     case Prim::ToInt: return integer(std::abs(a) < 0x1p63 ? static_cast<int64_t>(a) : kLowest);
     default: throw std::logic_error(std::string(primitive(prim).name) + " takes no reals");
   }

@@ -28,7 +28,7 @@ std::optional<Type> result_type(Prim prim, Type type) {
   if (prim <= Prim::Round) {
     return only_if(type == Type::Real || (type == Type::Int && prim != Prim::Div), type);
   }
-  if (prim <= Prim::Erf) return only_if(type == Type::Real, type);
+  if (prim <= Prim::Opaque) return only_if(type == Type::Real, type);
   if (prim <= Prim::LessEqual) return only_if(type != Type::Bool, Type::Bool);
   if (prim <= Prim::IsNan) return Type::Bool;
   if (prim <= Prim::Not) return only_if(type != Type::Real, type);
@@ -99,7 +99,7 @@ Value in_range(Graph& graph, const Values& indices, const Values& shape) {
   return inside;
 }
 
-Value reduce(Combine combine, Value body, Values variables) {
+Value reduce(Combine combine, Value body, Values variables, Order order) {
   if (variables.empty()) return body;
   if (body.type() == Type::Bool || combine == Combine::Set) {
     throw std::logic_error("wrong operands for a reduction");
@@ -108,8 +108,8 @@ Value reduce(Combine combine, Value body, Values variables) {
   if (body == identity(graph, combine, body.type())) return body;
   variables.insert(variables.begin(), body);
   number_variables(variables);
-  return make(graph, Kind::Reduce, body.type(), static_cast<uint8_t>(combine), 0,
-              std::move(variables));
+  return make(graph, Kind::Reduce, body.type(), static_cast<uint8_t>(combine),
+              static_cast<int64_t>(order), std::move(variables));
 }
 
 Value identity(Graph& graph, Combine combine, Type type) {
@@ -120,9 +120,9 @@ Value identity(Graph& graph, Combine combine, Type type) {
   return graph.real(lowest ? -kInfinity : kInfinity);
 }
 
-Value combine_values(Combine combine, Value a, Value b) {
+Value combine_values(Combine combine, Value a, Value b, Order order) {
   if (combine == Combine::Set) return b;
-  if (combine == Combine::Add) return a + b;
+  if (combine == Combine::Add) return order == Order::Any ? a + b : apply(Prim::Add, {a, b});
   return apply(combine == Combine::Max ? Prim::Maximum : Prim::Minimum, {a, b});
 }
 
@@ -145,7 +145,8 @@ Value rebuild(Graph& graph, Value like, Values operands) {
       return sum.value(graph);
     }
     case Kind::Reduce:
-      return reduce(like.combine(), operands[0], {operands.begin() + 1, operands.end()});
+      return reduce(like.combine(), operands[0], {operands.begin() + 1, operands.end()},
+                    like.order());
     case Kind::Checked:
       return checked(operands[0], operands[1], like.integer(),
                      {operands.begin() + 2, operands.end()});

@@ -10,8 +10,8 @@ namespace torch_ops {
 // other arithmetic and Less need Real or Int.
 Value apply(Prim prim, Values operands);
 
-// On reals, `a * b + c` becomes one Fma here and never in a later pass, so an expression rounds
-// the same way wherever it is recomputed. Differences are not fused: `a * b - a * b` must be 0.
+// On reals, `a * b + c` becomes one Fma, which `settle_rounding` undoes where the last bit matters.
+// Differences are not fused: `a * b - a * b` must be 0.
 Value operator+(Value a, Value b);
 inline Value operator-(Value a, Value b) { return apply(Prim::Sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return apply(Prim::Mul, {a, b}); }
@@ -37,9 +37,9 @@ inline constexpr int64_t kVariablesPerDepth = 256;
 
 // `body` (Real or Int) combined over `variables`. An empty domain gives `identity`. Max and Min
 // pass on a NaN, and their ties share the gradient over all the variables together.
-Value reduce(Combine combine, Value body, Values variables);
+Value reduce(Combine combine, Value body, Values variables, Order order = Order::Any);
 Value identity(Graph& graph, Combine combine, Type type);
-Value combine_values(Combine combine, Value a, Value b);
+Value combine_values(Combine combine, Value a, Value b, Order order);
 
 // `value`, which raises Program::faults[fault] wherever it is used while `failed` holds. A use on
 // the side of a Select that is not taken does not count.

@@ -59,7 +59,7 @@ constexpr double kTwoOverRootPi = 1.1283791670955125738961589031215452;
   []([[maybe_unused]] Value y, [[maybe_unused]] int k, Value g) -> Value { return expression; }
 
 // clang-format off
-constexpr std::array<Primitive, 52> kPrimitives = {{
+constexpr std::array<Primitive, 53> kPrimitives = {{
     {Prim::Add,       "add",           2, "+",  1,  RULE(g)},
     {Prim::Sub,       "sub",           2, "-",  1,  RULE(k == 0 ? g : -g)},
     {Prim::Mul,       "mul",           2, "*",  1,  product_rule},
@@ -95,6 +95,7 @@ constexpr std::array<Primitive, 52> kPrimitives = {{
     {Prim::Tanh,      "tanh",          1, "",   26, RULE(g * (one(g) + -y * y))},
     {Prim::Sigmoid,   "sigmoid",       1, "",   24, RULE(g * (one(g) - y) * y)},
     {Prim::Erf,       "erf",           1, "",   30, RULE(g * (number(g, kTwoOverRootPi) * call(Prim::Exp, -square(y[0]))))},
+    {Prim::Opaque,    "opaque",        1, "",   0,  RULE(g)},
     {Prim::Less,      "less",          2, "<",  1,  nullptr},
     {Prim::LessEqual, "less_equal",    2, "<=", 1,  nullptr},
     {Prim::Equal,     "equal",         2, "==", 1,  nullptr},

@@ -18,6 +18,7 @@ enum class Prim : uint8_t {
   Minimum, Maximum, Clamp, Abs, Sign, Floor, Ceil, Round,
   Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Atan2,
   Sinh, Cosh, Tanh, Sigmoid, Erf,
+  Opaque,                          // its operand, which no rewrite may take for a constant
   Less, LessEqual, Equal, NotEqual, IsNan,
   And, Or, Xor, Not,               // logical on Bool, bitwise on Int
   Select, Detach,

@@ -2,6 +2,7 @@
 // particular dtype, and its derivatives are programs too.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -43,8 +44,10 @@ struct Store {
   Value guard;
   Combine combine = Combine::Add;
   int64_t fault = -1;
+  Order order = Order::Any;  // of the sum over the variables that `indices` ignore
 
   bool is_check() const { return buffer == kNoBuffer; }
+  bool has_fixed_order() const { return order >= Order::Sequential; }
   Values roots() const;  // every value above
 };
 
@@ -59,6 +62,9 @@ struct Program {
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   std::vector<std::string> sizes;
   std::vector<Attribute> attributes;
+  // By position, the attributes that a kernel computes first, in float64, from sizes and the
+  // caller's attributes. Only a lowered program has any, and it is never stored or cloned.
+  std::map<int64_t, Value> derived_attributes;
   std::vector<Buffer> buffers;  // inputs keep their order here, and so do outputs
   std::vector<Store> stores;
   std::vector<Fault> faults;

@@ -40,7 +40,8 @@ Value substitute_after_renaming(Value reduction, const ValueMap& replacements) {
     fresh.push_back(reduction.graph().variable(bounds[0], bounds[1]));
     inside[reduction[k]] = fresh.back();
   }
-  return reduce(reduction.combine(), substitute(reduction[0], inside), std::move(fresh));
+  return reduce(reduction.combine(), substitute(reduction[0], inside), std::move(fresh),
+                reduction.order());
 }
 
 }  // namespace

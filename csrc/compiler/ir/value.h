@@ -23,6 +23,17 @@ enum class Type : uint8_t { Real, Int, Bool };
 // How a reduction merges its terms, and how a store merges a value into its buffer.
 enum class Combine : uint8_t { Set, Add, Max, Min };
 
+// How a sum of reals must be added up. Only `settle_rounding` asks for more than Any, so stored
+// programs hold no other.
+enum class Order : uint8_t {
+  Any,
+  Unfused,     // in any order, but each term is rounded before it is added, as in all those below
+  Sequential,  // one term after another
+  // These two get a nest of their own. It may share out the terms, but only by their number.
+  AlongRows,    // the terms lie side by side in memory
+  DownColumns,  // those of neighbouring sums do
+};
+
 enum class Kind : uint8_t {
   Constant,   // `real()`, or `integer()` for Int and Bool
   Size,       // Program::sizes[integer()]; never negative
@@ -58,6 +69,7 @@ class Value {
   Type type() const;
   Prim prim() const;
   Combine combine() const;
+  Order order() const;  // of a reduction
   int64_t integer() const;
   double real() const;
   const Values& operands() const;
@@ -79,7 +91,7 @@ struct Node {
   Kind kind = Kind::Constant;
   Type type = Type::Real;
   uint8_t tag = 0;      // the Prim or the Combine
-  int64_t payload = 0;  // `integer()`, or the bits of `real()`
+  int64_t payload = 0;  // `integer()`, `order()`, or the bits of `real()`
   Values operands;
   std::vector<int64_t> coefficients;
 
@@ -144,6 +156,7 @@ inline Kind Value::kind() const { return node_->kind; }
 inline Type Value::type() const { return node_->type; }
 inline Prim Value::prim() const { return static_cast<Prim>(node_->tag); }
 inline Combine Value::combine() const { return static_cast<Combine>(node_->tag); }
+inline Order Value::order() const { return static_cast<Order>(node_->payload); }
 inline int64_t Value::integer() const { return node_->payload; }
 inline const Values& Value::operands() const { return node_->operands; }
 inline const std::vector<int64_t>& Value::coefficients() const { return node_->coefficients; }

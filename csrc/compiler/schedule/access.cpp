@@ -152,6 +152,7 @@ Value Stager::stage(Value value, const std::string& name) {
     if (const Value whole = store.value; whole.kind() == Kind::Reduce) {
       store.domain.insert(store.domain.end(), whole.operands().begin() + 1, whole.operands().end());
       store.combine = whole.combine();
+      store.order = whole.order();
       store.value = whole[0];
     }
     stores_.push_back(number_domain(store));

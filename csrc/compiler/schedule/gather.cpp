@@ -211,6 +211,7 @@ void gather(Program& program) {
     const Values moved = substitute({store.value, store.guard}, inverse->old_variables);
     stores.push_back(
         {inverse->domain, store.buffer, inverse->indices, moved[0], inverse->in_domain & moved[1]});
+    stores.back().order = store.order;
     Store edge = store;
     edge.guard = store.guard & ~inverse->in_buffer;
     stores.push_back(std::move(edge));

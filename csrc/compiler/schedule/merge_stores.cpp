@@ -37,12 +37,13 @@ std::vector<Store> summed_by_place(const std::vector<Store>& stores) {
     }
     Store& total = merged[place->second];
     if (total.guard == store.guard) {
-      total.value = combine_values(store.combine, total.value, store.value);
+      total.value = combine_values(store.combine, total.value, store.value, store.order);
       continue;
     }
     // The guard stays outside the sum, so that a product still fuses where the guard folds away.
     const Value before = guarded_value(total);
-    total.value = select(store.guard, combine_values(store.combine, before, store.value), before);
+    total.value = select(store.guard,
+                         combine_values(store.combine, before, store.value, store.order), before);
     // Only a scatter gains from knowing that no term is there.
     total.guard =
         has_plain_indices(store) ? store.guard.graph().boolean(true) : total.guard | store.guard;

@@ -41,20 +41,23 @@ class Unroller {
     }
   }
 
-  Value unroll(Combine combine, Value body, Values variables) const {
-    for (size_t k = variables.size(); k-- > 0;) {
+  Value unroll(Combine combine, Order order, Value body, Values variables) const {
+    // Writing out one of several loops would change the order, and a shared sum needs its loop.
+    const bool may_unroll =
+        order < Order::Sequential || (order == Order::Sequential && variables.size() == 1);
+    for (size_t k = variables.size(); may_unroll && k-- > 0;) {
       const Value variable = variables[k];
       const std::optional<Values> points = points_of(variable, variables, {body}, 1);
       if (!points) continue;
       Value total = points->empty() ? identity(graph_, combine, body.type()) : Value();
       for (const Value point : *points) {
         const Value term = substitute(body, {{variable, point}});
-        total = total ? combine_values(combine, total, term) : term;
+        total = total ? combine_values(combine, total, term, order) : term;
       }
       body = total;
       variables.erase(variables.begin() + static_cast<ptrdiff_t>(k));
     }
-    return reduce(combine, body, std::move(variables));
+    return reduce(combine, body, std::move(variables), order);
   }
 
   std::vector<Store> unroll(const Store& store) const {
@@ -104,7 +107,8 @@ void unroll(Program& program) {
   const Unroller unroller(program);
   rewrite(program, [&unroller](Value old, const Values& operands) {
     if (old.kind() != Kind::Reduce) return Value();
-    return unroller.unroll(old.combine(), operands[0], {operands.begin() + 1, operands.end()});
+    return unroller.unroll(old.combine(), old.order(), operands[0],
+                           {operands.begin() + 1, operands.end()});
   });
   std::vector<Store> stores;
   for (const Store& store : program.stores) {

@@ -62,6 +62,11 @@ TORCH_OPS_ANYWHERE T select(bool condition, T a, T b) {
 }
 
 template <class T>
+TORCH_OPS_ANYWHERE T opaque(T x) {
+  return x;
+}
+
+template <class T>
 TORCH_OPS_ANYWHERE bool isnan(T x) {
   return x != x;
 }

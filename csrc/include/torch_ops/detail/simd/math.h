@@ -144,6 +144,11 @@ TORCH_OPS_INLINE V clamp(const V& x, const V& low, const V& high) {
 }
 
 template <class V>
+TORCH_OPS_INLINE V opaque(const V& x) {
+  return x;
+}
+
+template <class V>
 TORCH_OPS_INLINE auto isnan(const V& x) {
   return x != x;
 }
