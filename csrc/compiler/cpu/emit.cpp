@@ -24,7 +24,8 @@ class KernelWriter {
 
   std::string write() {
     code_ = "using Real = " + storage_name(plan_.variant.compute) + ";\n";
-    declare_arguments();
+    name_arguments();
+    code_ += declare_arguments(program_, identifiers_.arguments);
     declare_buffers();
     for (size_t position = 0; position < plan_.regions.size(); ++position) {
       const Region& region = plan_.regions[position];
@@ -44,19 +45,16 @@ class KernelWriter {
     return program_.buffers[buffer].role == Role::Temporary;
   }
 
-  void declare_arguments() {
-    const auto declare = [this](Value argument, const std::string& name) {
-      const std::string& identifier = identifiers_.arguments[argument] =
-          identifiers_.names.after(name);
-      code_ += "[[maybe_unused]] const " + type_name(argument.type()) + " " + identifier + " = " +
-               spell_argument(argument) + ";\n";
+  void name_arguments() {
+    const auto name = [this](Value argument, const std::string& wanted) {
+      identifiers_.arguments[argument] = identifiers_.names.after(wanted);
     };
     Graph& graph = *program_.graph;
     int64_t index = 0;
-    for (const std::string& size : program_.sizes) declare(graph.size(index++), size);
+    for (const std::string& size : program_.sizes) name(graph.size(index++), size);
     index = 0;
     for (const Attribute& attribute : program_.attributes) {
-      declare(graph.attribute(index++, attribute.type), attribute.name);
+      name(graph.attribute(index++, attribute.type), attribute.name);
     }
   }
 

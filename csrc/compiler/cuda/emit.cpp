@@ -64,10 +64,7 @@ class FileWriter {
       write_launch(position);
     }
     file_ += "\nvoid run(const torch_ops_call* call) {\nLauncher launch(call);\n";
-    for (const auto& [argument, name] : glossary_.arguments) {
-      file_ += "[[maybe_unused]] const " + type_name(argument.type()) + " " + name + " = " +
-               spell_argument(argument) + ";\n";
-    }
+    file_ += declare_arguments(program_, glossary_.arguments);
     file_ += "[[maybe_unused]] const int64_t largest_size = largest(call->sizes, " +
              std::to_string(program_.sizes.size()) + ");\n";
     return indented(file_ + host_.text() + "}\n", 0);

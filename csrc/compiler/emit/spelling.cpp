@@ -25,6 +25,50 @@ bool is_alphanumeric(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
+std::string spell_argument(Value argument) {
+  const std::string index = "[" + std::to_string(argument.integer()) + "]";
+  if (argument.kind() == Kind::Size) return "call->sizes" + index;
+  const std::string member = argument.type() == Type::Real ? ".real" : ".integer";
+  return type_name(argument.type()) + "(call->attributes" + index + member + ")";
+}
+
+// A node of an attribute's definition. Integers wrap, whatever the compiler's flags.
+std::string spell_scalar(Value node, const std::vector<std::string>& operands) {
+  if (node.is_constant()) return literal(node);
+  if (operands.empty()) return spell_argument(node);
+  if (node.kind() == Kind::Apply) {
+    const bool may_wrap = node.is(Prim::Mul) && node.type() == Type::Int;
+    return may_wrap ? "integers::times(" + join(operands) + ")"
+                    : spell(node.prim(), node.type(), operands);
+  }
+  std::string sum = integer_literal(node.integer());
+  for (size_t k = 0; k < operands.size(); ++k) {
+    sum =
+        "integers::fma(" + join({integer_literal(node.coefficients()[k]), operands[k], sum}) + ")";
+  }
+  return sum;
+}
+
+// A block that assigns each definition to the variable that it is paired with.
+std::string compute_in_float64(const std::vector<std::pair<std::string, Value>>& definitions) {
+  Values roots;
+  for (const auto& entry : definitions) roots.push_back(entry.second);
+  std::string code = "{\nusing Real = double;\n";
+  Names numbers;
+  std::unordered_map<Value, std::string> names;
+  for (const Value node : topological(roots)) {
+    std::vector<std::string> operands;
+    for (const Value operand : node.operands()) operands.push_back(names.at(operand));
+    names[node] = numbers.numbered("s");
+    code += "const " + type_name(node.type()) + " " + names[node] + " = " +
+            spell_scalar(node, operands) + ";\n";
+  }
+  for (const auto& [variable, value] : definitions) {
+    code += variable + " = " + names.at(value) + ";\n";
+  }
+  return code + "}\n";
+}
+
 }  // namespace
 
 std::string literal(Value constant) {
@@ -76,11 +120,20 @@ std::string spell_sum(Value sum, const std::vector<std::string>& operands) {
   return text;
 }
 
-std::string spell_argument(Value argument) {
-  const std::string index = "[" + std::to_string(argument.integer()) + "]";
-  if (argument.kind() == Kind::Size) return "call->sizes" + index;
-  const std::string member = argument.type() == Type::Real ? ".real" : ".integer";
-  return type_name(argument.type()) + "(call->attributes" + index + member + ")";
+std::string declare_arguments(const Program& program, const std::map<Value, std::string>& names) {
+  std::string code;
+  std::vector<std::pair<std::string, Value>> definitions;
+  for (const auto& [argument, name] : names) {
+    const std::string variable = type_name(argument.type()) + " " + name;
+    const auto derived = program.derived_attributes.find(argument.integer());
+    if (argument.kind() == Kind::Attribute && derived != program.derived_attributes.end()) {
+      code += "[[maybe_unused]] " + variable + ";\n";
+      definitions.emplace_back(name, derived->second);
+    } else {
+      code += "[[maybe_unused]] const " + variable + " = " + spell_argument(argument) + ";\n";
+    }
+  }
+  return definitions.empty() ? code : code + compute_in_float64(definitions);
 }
 
 std::string spell_fault(const Fault& fault) {

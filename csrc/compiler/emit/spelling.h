@@ -1,6 +1,7 @@
 // How things are written in generated C++, on any target. The code must define `Real`.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -19,8 +20,8 @@ std::string storage_name(torch_ops_dtype dtype);
 std::string spell(Prim prim, Type type, const std::vector<std::string>& operands);
 // An Affine node of such operands.
 std::string spell_sum(Value sum, const std::vector<std::string>& operands);
-// A Size or an Attribute, as read from `call`.
-std::string spell_argument(Value argument);
+// Declares the program's sizes and attributes, read from `call` or computed, under these names.
+std::string declare_arguments(const Program& program, const std::map<Value, std::string>& names);
 // The fault's status, then its message as a printf format that takes two long longs.
 std::string spell_fault(const Fault& fault);
 

@@ -39,12 +39,18 @@ Value expanded_power(Value base, double exponent) {
 
 }  // namespace
 
+Value expanded_clamp(const Values& operands) {
+  return apply(Prim::Minimum, {apply(Prim::Maximum, {operands[0], operands[1]}), operands[2]});
+}
+
+Value unfused(const Values& operands) {
+  return apply(Prim::Add, {operands[0] * operands[1], operands[2]});
+}
+
 void expand_primitives(Program& program) {
   rewrite(program, [](Value old, const Values& operands) {
     if (old.is(Prim::Detach)) return operands[0];
-    if (old.is(Prim::Clamp)) {
-      return apply(Prim::Minimum, {apply(Prim::Maximum, {operands[0], operands[1]}), operands[2]});
-    }
+    if (old.is(Prim::Clamp)) return expanded_clamp(operands);
     if (old.is(Prim::Pow) && old.type() == Type::Real && operands[1].is_constant()) {
       return expanded_power(operands[0], operands[1].real());
     }

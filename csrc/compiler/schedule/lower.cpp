@@ -17,6 +17,7 @@ void print_after(std::string_view pass, const Program& program) {
 Program lower(const Program& program, const Variant& variant) {
   const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
       {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
+      {"derive_attributes", derive_attributes},
       {"specialize", [&](Program& p) { specialize(p, variant); }},
       {"unroll", unroll},
       {"inline_temporaries", inline_temporaries},

@@ -12,6 +12,10 @@ namespace torch_ops {
 // in place only if it has the dtype that its values are computed in.
 Program lower(const Program& program, const Variant& variant);
 
+// Makes an attribute of each real expression that uses only attributes and sizes, so that it is
+// computed once, in float64.
+void derive_attributes(Program& program);
+
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
 
@@ -41,6 +45,9 @@ void place_outputs(Program& program, const Variant& variant);
 
 // Replaces the primitives that only derivatives need, and powers with simple exponents.
 void expand_primitives(Program& program);
+// A Clamp or an Fma of these operands, as two operations.
+Value expanded_clamp(const Values& operands);
+Value unfused(const Values& operands);
 
 // Prints the program to stderr if TORCH_OPS_PRINT_PASSES is set.
 void print_after(std::string_view pass, const Program& program);
