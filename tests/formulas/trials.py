@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -200,7 +201,11 @@ def draw_trial(
         return all(size >= 0 for out in program.outputs for size in extents(out.axes, sizes))
 
     def real(shape):
-        return torch.randn(shape, generator=generator, dtype=torch.float64).to(exact_in).double()
+        x = torch.randn(shape, generator=generator, dtype=torch.float64).to(exact_in)
+        # An element is compared with a number in its own dtype, so none may be a rounded threshold.
+        thresholds = [float(text) for text in re.findall(r"\d\.\d{7}", program.source)]
+        is_threshold = torch.isin(x.abs(), torch.tensor(thresholds, dtype=exact_in))
+        return x.masked_fill(is_threshold, 1.75).double()
 
     def repeated(x, probability):
         if not repeats:
