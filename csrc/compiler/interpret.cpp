@@ -6,6 +6,7 @@
 #include <limits>
 #include <optional>
 
+#include "compiler/schedule/lower.h"
 #include "compiler/validate.h"
 
 namespace torch_ops {
@@ -369,7 +370,9 @@ std::vector<Array> interpret(const Program& program, const std::vector<int64_t>&
   if (sizes.size() != program.sizes.size() || attributes.size() != program.attributes.size()) {
     throw std::invalid_argument("expected a value for each size and attribute of the program");
   }
-  return Interpreter(program, sizes, attributes).run(inputs);
+  Program runnable = clone(program);
+  guard_ranges(runnable, Target::Cpu);
+  return Interpreter(runnable, sizes, attributes).run(inputs);
 }
 
 }  // namespace torch_ops

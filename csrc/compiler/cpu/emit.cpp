@@ -123,7 +123,7 @@ class KernelWriter {
 }  // namespace
 
 std::string emit_cpu(const Program& program, const Variant& variant) {
-  return KernelWriter(plan_loops(lower(program, variant), variant)).write();
+  return KernelWriter(plan_loops(lower(program, variant, Target::Cpu), variant)).write();
 }
 
 }  // namespace torch_ops

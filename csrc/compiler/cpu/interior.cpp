@@ -4,6 +4,7 @@
 
 #include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
+#include "compiler/schedule/access.h"
 
 namespace torch_ops {
 namespace {
@@ -38,8 +39,9 @@ class Assumptions {
         return false;
       } else if (term == vector_) {
         step = coefficient;
-      } else if (term.kind() == Kind::Variable && is_modest(term[0]) && is_modest(term[1])) {
-        const Value last = term[1] - graph.integer(1);
+      } else if (term.kind() == Kind::Variable && is_modest(term[0]) &&
+                 is_modest(unguarded_end(term))) {
+        const Value last = unguarded_end(term) - graph.integer(1);
         lowest.add(coefficient > 0 ? term[0] : last, coefficient);
         highest.add(coefficient > 0 ? last : term[0], coefficient);
       } else {

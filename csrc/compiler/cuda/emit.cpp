@@ -260,7 +260,7 @@ class FileWriter {
 }  // namespace
 
 std::string emit(const Program& program, const Variant& variant) {
-  Program lowered = lower(program, variant);
+  Program lowered = lower(program, variant, Target::Cuda);
   return FileWriter(lowered, variant).write();
 }
 

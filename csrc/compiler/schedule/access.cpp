@@ -115,6 +115,13 @@ Values extents_of(const Values& variables) {
   return extents;
 }
 
+Value unguarded_end(Value variable) {
+  const Value end = variable[1];
+  if (!end.is(Prim::Select)) return end;
+  if (end[1] == variable[0]) return end[2];
+  return end[2] == variable[0] ? end[1] : end;
+}
+
 bool any_uses(const Values& values, Value variable) {
   return std::any_of(values.begin(), values.end(), [=](Value v) { return v.uses(variable); });
 }

@@ -43,6 +43,9 @@ Values in_loop_order(Values variables);
 
 Values extents_of(const Values& variables);
 
+// Where a loop ends unless `guard_ranges` has emptied it.
+Value unguarded_end(Value variable);
+
 bool any_uses(const Values& values, Value variable);
 
 // Whether the bounds of any of `variables` use `variable`.

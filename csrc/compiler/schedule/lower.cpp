@@ -14,11 +14,12 @@ void print_after(std::string_view pass, const Program& program) {
   std::fputs(text.c_str(), stderr);
 }
 
-Program lower(const Program& program, const Variant& variant) {
+Program lower(const Program& program, const Variant& variant, Target target) {
   const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
       {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
       {"derive_attributes", derive_attributes},
       {"specialize", [&](Program& p) { specialize(p, variant); }},
+      {"guard_ranges", [&](Program& p) { guard_ranges(p, target); }},
       {"unroll", unroll},
       {"inline_temporaries", inline_temporaries},
       {"hoist_reductions", hoist_reductions},

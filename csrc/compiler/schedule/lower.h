@@ -7,10 +7,12 @@
 
 namespace torch_ops {
 
+enum class Target : uint8_t { Cpu, Cuda };
+
 // The program that a kernel runs: it has the variant's batch axes, uses no Clamp or Detach, and
 // its stores are in running order. Inputs and outputs keep their order. An output is accumulated
 // in place only if it has the dtype that its values are computed in.
-Program lower(const Program& program, const Variant& variant);
+Program lower(const Program& program, const Variant& variant, Target target);
 
 // Makes an attribute of each real expression that uses only attributes and sizes, so that it is
 // computed once, in float64.
@@ -18,6 +20,9 @@ void derive_attributes(Program& program);
 
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
+
+// Empties each loop whose length comes from data or attributes wherever its result is not used.
+void guard_ranges(Program& program, Target target);
 
 // Writes out the loops that are tiny, or short and along a table or the rows of every tensor.
 void unroll(Program& program);
