@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/schedule/long_sums.h"
+
 namespace torch_ops {
 
 std::optional<size_t> Accesses::axis_of(Value loop) const {
@@ -30,8 +32,10 @@ std::map<int64_t, Accesses> accesses_of(const std::vector<Nest>& nests) {
 }
 
 bool sums_in_registers(const Nest& nest, const Values& loops) {
-  return std::all_of(nest.stores.begin(), nest.stores.end(),
-                     [&loops](const Store& store) { return sums_in_registers(store, loops); });
+  return std::all_of(nest.stores.begin(), nest.stores.end(), [&loops](const Store& store) {
+    return sums_in_registers(store, loops) &&
+           piling_loops(store, writing_loops(store, loops)).empty();
+  });
 }
 
 }  // namespace torch_ops

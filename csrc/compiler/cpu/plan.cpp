@@ -70,6 +70,11 @@ bool sums_in_registers(const Store& store, const Values& loops) {
                      [&store](Value loop) { return any_uses(store.indices, loop); });
 }
 
+Values writing_loops(const Store& store, Values loops) {
+  loops.resize(indexed_depth(store, loops));
+  return loops;
+}
+
 Value flat_offset(Graph& graph, const Values& indices, const Values& shape) {
   Value offset = graph.integer(0);
   Value stride = graph.integer(1);
@@ -103,6 +108,7 @@ Plan plan_loops(const Program& lowered, const Variant& variant) {
   initialize(plan);
   split_loops(plan);
   block_registers(plan);
+  find_long_sums(plan);
   prefetch_rows(plan);
   return plan;
 }

@@ -35,6 +35,8 @@ struct Region {
   std::vector<Nest> nests;    // their outer loops no longer include the rows
   bool is_split = false;      // the vector loop, which all its nests share, is divided as well
   std::set<int64_t> scratch;  // temporaries that only hold one row
+  // Buffers to whose elements one task may add many float32 terms, so that it must count them.
+  std::set<int64_t> long_sums = {};
 
   // Then a task is at most kTileWidth long, and the last axis of scratch holds just that part.
   bool is_tiled() const { return is_split && nests.size() > 1; }
@@ -92,6 +94,9 @@ void jam(Nest& nest, Value& loop, int64_t factor);
 // overlap.
 void block_registers(Plan& plan);
 
+// Notes each region's `long_sums`.
+void find_long_sums(Plan& plan);
+
 // Prefetches the rows that fused nests will need next, those that data choose, and a stencil's
 // newest.
 void prefetch_rows(Plan& plan);
@@ -101,6 +106,9 @@ size_t indexed_depth(const Store& store, const Values& loops);
 
 // Whether each of `loops` that the store's indices ignore comes after all those that they use.
 bool sums_in_registers(const Store& store, const Values& loops);
+
+// The leading `loops` that the store's indices depend on, which go round its write to memory.
+Values writing_loops(const Store& store, Values loops);
 
 // The axis of a buffer that vectors along `variable` would run along after a transposition, if
 // the access is strided without one and a loop of `domain` repeats it.

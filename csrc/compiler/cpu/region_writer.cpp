@@ -7,6 +7,7 @@
 #include "compiler/ir/affine.h"
 #include "compiler/ir/build.h"
 #include "compiler/schedule/access.h"
+#include "compiler/schedule/long_sums.h"
 
 namespace torch_ops {
 namespace {
@@ -67,11 +68,11 @@ class RegionWriter {
         target.stores.push_back(&store);
         target.is_owned &=
             store.combine == Combine::Set || nest.overwrites.count(store.buffer) != 0;
-        if (is_at_edges) continue;
-        Values loops = nest.loops();
-        loops.resize(indexed_depth(store, loops));
-        target.updates.push_back(volume(loops));
-        // A long sum in memory is only moved to its float64 total between tasks.
+        target.is_chosen |= std::any_of(store.indices.begin(), store.indices.end(),
+                                        [](Value index) { return index.node().has_load; });
+        if (is_at_edges && !folds_often(store)) continue;
+        target.updates.push_back(point_count(writing_loops(store, nest.loops())));
+        // Unless it is counted, a sum in memory only moves to its float64 total between tasks.
         has_long_blocks_ &= is_spread_along_vector(nest, store);
       }
     }
@@ -103,6 +104,7 @@ class RegionWriter {
     std::vector<const Store*> stores;
     std::vector<std::string> updates = {"0"};  // to be summed
     bool is_owned = true;
+    bool is_chosen = false;  // data choose the element
   };
 
   bool is_scratch(int64_t buffer) const { return region_.scratch.count(buffer) != 0; }
@@ -113,6 +115,18 @@ class RegionWriter {
     if (!nest.vector || indexed_depth(store, nest.loops()) <= nest.outer.size()) return true;
     return std::any_of(store.indices.begin(), store.indices.end(),
                        [&nest](Value index) { return slope(index, nest.vector).value_or(0) != 0; });
+  }
+
+  static bool folds_often(const Store& store) {
+    return std::any_of(store.indices.begin(), store.indices.end(), [](Value index) {
+      return is_folded_index(index) && !folds_only_at_edges(index);
+    });
+  }
+
+  std::string point_count(Values loops) const {
+    loops.insert(loops.begin(), region_.rows.begin(), region_.rows.end());
+    return spell_point_count(program_, loops,
+                             [this](Value extent) { return spell_extent(extent, identifiers_); });
   }
 
   // The number of points of the rows and `loops`; null stands for the edges of a loop.
@@ -164,7 +178,8 @@ class RegionWriter {
     const auto first_shared =
         std::find_if_not(task_loops_.begin(), task_loops_.end(),
                          [&](Value loop) { return owns(loop, target.stores); });
-    if (target.is_owned || first_shared == task_loops_.end()) return;
+    const bool is_counted = region_.long_sums.count(buffer) != 0;
+    if (!is_counted && (target.is_owned || first_shared == task_loops_.end())) return;
     const Combine combine = combine_of(buffer);
     const Type type = program_.buffers[buffer].type;
     const std::string& data = identifiers_.buffers[buffer];
@@ -174,13 +189,15 @@ class RegionWriter {
     before_ +=
         "Shared<" + type_name(type) + ", Merge::" + merge + "> " + shared + "(" +
         join({"tasks", data, element_count(program_.buffers[buffer], identifiers_),
-              std::to_string(first_shared - task_loops_.begin()), join(target.updates, " + ")}) +
+              std::to_string(first_shared - task_loops_.begin()), join(target.updates, " + "),
+              is_counted ? "Counting::kTerms" : "Counting::kTasks",
+              target.is_chosen ? "true" : "false"}) +
         ");\n";
     prepare_ += "if (!" + shared + ".prepare(" + literal(identity(*program_.graph, combine, type)) +
                 ")) return;\n";
     chunk_start_ += "auto* const " + data + " = " + shared + ".target(chunk);\nint64_t " + data +
-                    "tasks = 0;\n";
-    task_end_ += shared + ".count_task(chunk, " + data + "tasks);\n";
+                    "counter = 0;\n";
+    if (!is_counted) task_end_ += shared + ".count(chunk, " + data + "counter, 1);\n";
     after_ += shared + ".merge();\n";
   }
 

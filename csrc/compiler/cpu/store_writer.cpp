@@ -63,6 +63,7 @@ std::vector<Update> flat_updates(const Program& program, const Region& region, N
     update.offset = flat_offset(graph, store.indices, region.stored_shape(program, store.buffer));
     update.in_buffer = in_range(graph, store.indices, shape);
     update.overwrites = store.combine == Combine::Set || nest.overwrites.count(store.buffer) != 0;
+    update.is_counted = region.long_sums.count(store.buffer) != 0;
     // Writing the identity is faster than a masked store, and a first write needs it.
     if (update.depth == loops.size() && (update.overwrites || fills_plane(program, store))) {
       update.value = guarded_value(store);
@@ -136,6 +137,17 @@ void StoreWriter::write_terms(const std::vector<Update>& updates) {
   for (const Update& update : updates) {
     if (written.count(&update) == 0) write_term(update);
   }
+  for (const Update& update : updates) {
+    if (update.sum.empty() && !update.guard.is_constant(0)) count_terms(update);
+  }
+}
+
+// The names are those that `write_region` declares.
+void StoreWriter::count_terms(const Update& update) {
+  if (!update.is_counted) return;
+  const std::string& data = values_.identifiers().buffers[update.buffer];
+  values_.line(data + "shared.count(chunk, " + data + "counter, " +
+               (values_.varies(update.offset) ? "L::count" : "1") + ");");
 }
 
 void StoreWriter::write_term(const Update& update) {
@@ -171,6 +183,7 @@ void StoreWriter::finish_sum(const Update& update) {
   if (!update.result.empty()) return values_.line(update.result + " = " + sum + ";");
   write_to_memory(update, sum, update.is_vector_sum && !update.crosses_lanes,
                   update.guard.graph().boolean(true));
+  count_terms(update);
 }
 
 void StoreWriter::write_check(const Update& update) {

@@ -17,6 +17,7 @@ struct Update {
   Value offset;
   Value in_buffer;
   bool overwrites = false;
+  bool is_counted = false;  // its buffer is one of the region's `long_sums`
   int64_t fault = -1;
   Values reported;
   std::string result;  // the variable that a reduction ends in
@@ -51,6 +52,7 @@ class StoreWriter {
   std::vector<const Update*> interleaved_with(const Update& first,
                                               const std::vector<Update>& updates);
   void write_term(const Update& update);
+  void count_terms(const Update& update);
   void write_check(const Update& update);
   void write_to_memory(const Update& update, std::string value, bool is_vector, Value guard);
   void write_lanes(const Update& update, const std::string& value, Value guard);

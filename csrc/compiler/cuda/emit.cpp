@@ -7,6 +7,7 @@
 #include "compiler/cuda/launch_writer.h"
 #include "compiler/ir/build.h"
 #include "compiler/schedule/access.h"
+#include "compiler/schedule/long_sums.h"
 #include "compiler/schedule/lower.h"
 
 namespace torch_ops::cuda {
@@ -190,6 +191,35 @@ class FileWriter {
     }
   }
 
+  // Returns the code that adds the totals to their buffers after the launch.
+  std::string add_wide_totals(const Launch& launch, const std::string& number,
+                              Interface& interface) {
+    std::map<int64_t, std::vector<std::string>> updates;
+    for (const Phase& phase : launch) {
+      Values loops = phase.points;
+      if (!phase.reduces) {
+        loops.insert(loops.end(), phase.spread.begin(), phase.spread.end());
+        loops.insert(loops.end(), phase.serial.begin(), phase.serial.end());
+      }
+      for (const PlannedStore& planned : phase.stores) {
+        if (!planned.may_widen) continue;
+        updates[planned.store.buffer].push_back(
+            spell_point_count(program_, loops, [this](Value extent) { return host_(extent); }));
+      }
+    }
+    std::string merges;
+    for (const auto& [buffer, counts] : updates) {
+      const std::string totals = glossary_.wide(buffer) + number;
+      const std::string size = element_count(buffer);
+      host_.line("auto* const " + totals + " = launch.wide_totals(" +
+                 join({size, join(counts, " + ")}) + ");");
+      interface.parameters.push_back("double* __restrict__ " + glossary_.wide(buffer));
+      interface.arguments.push_back(totals);
+      merges += "\nlaunch.add_totals(" + join({glossary_.buffers[buffer], totals, size}) + ");";
+    }
+    return merges;
+  }
+
   void write_launch(size_t position) {
     const Launch& launch = launches_[position];
     const std::string number = std::to_string(position);
@@ -212,6 +242,7 @@ class FileWriter {
     FunctionWriter device(glossary_, FunctionWriter::Place::Device, &host_);
     write_kernel(program_, launch, device);
     add_uses(launch, device, interface);
+    const std::string merges = add_wide_totals(launch, number, interface);
     const std::string kernel = "kernel" + number;
     // Without the 1, ptxas spills registers to fit more blocks on a multiprocessor.
     file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock, 1) " + kernel +
@@ -225,7 +256,7 @@ class FileWriter {
       call = "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}, " +
              (launch[0].terms_fastest ? "Fastest::Terms" : "Fastest::Points");
     }
-    call += ", " + join(interface.arguments) + ");";
+    call += ", " + join(interface.arguments) + ");" + merges;
     launch[0].checks_on_host ? check_on_host(launch[0], "points" + number, call) : host_.line(call);
   }
 

@@ -16,6 +16,9 @@ struct Glossary {
   const Program& program;
   std::map<Value, std::string> arguments;
   std::vector<std::string> buffers;
+
+  // A kernel's parameter for the buffer's float64 totals, which is null if it needs none.
+  std::string wide(int64_t buffer) const { return buffers[buffer] + "wide"; }
 };
 
 // A running result.
@@ -64,6 +67,7 @@ class FunctionWriter {
   // Runs `body` at each point of `variables`. What it adds to its totals ends up in `totals`.
   void loop(const Values& variables, const Totals& totals, const Accumulation& body);
 
+  const Glossary& glossary() const { return glossary_; }
   const std::string& text() const { return scopes_.front().text; }
   // The values that it takes from the host, under the names that they have there.
   const std::map<Value, std::string>& arguments_used() const { return arguments_used_; }

@@ -52,6 +52,9 @@ std::optional<Phase> over_rows(Phase phase, const Values& rows) {
 
 bool try_to_join(Launch& launch, const Phase& phase, const Values& loads) {
   const Phase& head = launch[0];
+  // Float64 totals only reach their buffer after the launch, too late for a further phase.
+  const std::vector<PlannedStore>& last = launch.back().stores;
+  if (std::any_of(last.begin(), last.end(), std::mem_fn(&PlannedStore::may_widen))) return false;
   const Values& row = head.stores[0].store.indices;
   const bool reduces_rows =
       head.reduces && head.terms_fastest && !row.empty() && stores_in(head, row) &&

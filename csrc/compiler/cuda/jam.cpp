@@ -62,7 +62,7 @@ Phase jammed(const Phase& phase, Value variable) {
     const Value exists = in_range(moved.at(variable), variable[1]);
     for (const PlannedStore& planned : phase.stores) {
       result.stores.push_back({substitute(planned.store, moved), planned.write,
-                               substitute(planned.exists, moved) & exists});
+                               substitute(planned.exists, moved) & exists, planned.may_widen});
     }
   }
   return result;

@@ -123,8 +123,15 @@ class PhaseWriter {
       function =
           planned.write == Write::Atomic ? combiner + "::atomic" : "update<" + combiner + ">";
     }
-    guarded_line(guard & planned.exists & code_.is_inside(store.buffer, store.indices),
-                 function + "(" + code_.address(store.buffer, store.indices) + ", " + value + ");");
+    const std::string address = code_.address(store.buffer, store.indices);
+    std::string call = function + "(" + address + ", " + value + ")";
+    if (planned.may_widen) {
+      const std::string wide = code_.glossary().wide(store.buffer);
+      const std::string offset = address + " - " + code_.glossary().buffers[store.buffer];
+      call = wide + " == nullptr ? " + call + " : " + function + "(" + wide + " + (" + offset +
+             "), double(" + value + "))";
+    }
+    guarded_line(guard & planned.exists & code_.is_inside(store.buffer, store.indices), call + ";");
   }
 
   void guarded_line(Value guard, const std::string& statement) {

@@ -4,15 +4,12 @@
 #include <map>
 #include <set>
 
-#include "compiler/ir/affine.h"
 #include "compiler/schedule/access.h"
 #include "compiler/schedule/group_stores.h"
+#include "compiler/schedule/long_sums.h"
 
 namespace torch_ops::cuda {
 namespace {
-
-// Larger steps could wrap round and meet.
-constexpr int64_t kLargestDistinctStep = 1 << 16;
 
 bool needs_no_data(Value value) { return value.node().reduce_depth == 0 && !value.node().has_load; }
 
@@ -20,21 +17,6 @@ bool is_host_check(const Store& store) {
   if (!store.is_check()) return false;
   const Values nodes = topological(store.roots());  // which reaches the bounds of its variables
   return std::all_of(nodes.begin(), nodes.end(), needs_no_data);
-}
-
-// Whether the indices determine all of `unknown`, so that no two of its points meet.
-bool is_injective(const Values& indices, Values unknown) {
-  for (size_t before = SIZE_MAX; unknown.size() < before;) {
-    before = unknown.size();
-    for (const Value index : indices) {
-      const Values used = those(unknown, [=](Value v) { return index.uses(v); });
-      const int64_t step = used.size() == 1 ? slope(index, used[0]).value_or(0) : 0;
-      if (step != 0 && step >= -kLargestDistinctStep && step <= kLargestDistinctStep) {
-        unknown.erase(std::find(unknown.begin(), unknown.end(), used[0]));
-      }
-    }
-  }
-  return unknown.empty();
 }
 
 bool are_disjoint(const Plane& a, const Plane& b) {
@@ -54,14 +36,17 @@ bool conflict(const PlannedStore& a, const PlannedStore& b) {
 }
 
 // The group's stores in as few phases as have the same writers and no conflict.
-void add_phases(const std::vector<Store>& group, std::vector<Phase>& phases) {
+void add_phases(const std::vector<Store>& group, const Variant& variant,
+                std::vector<Phase>& phases) {
   const auto first = static_cast<ptrdiff_t>(phases.size());
   for (const Store& store : group) {
     const Values writing = writing_variables(store);
-    const bool is_exclusive =
-        store.is_check() || store.combine == Combine::Set || is_injective(store.indices, writing);
+    const bool is_exclusive = store.is_check() || store.combine == Combine::Set ||
+                              undetermined(store.indices, writing).empty();
+    const bool may_widen = !is_exclusive && variant.compute == TORCH_OPS_FLOAT32 &&
+                           !piling_loops(store, writing).empty();
     const PlannedStore planned{store, is_exclusive ? Write::Update : Write::Atomic,
-                               store.guard.graph().boolean(true)};
+                               store.guard.graph().boolean(true), may_widen};
     const bool on_host = is_host_check(store);
     auto home = std::find_if(phases.begin() + first, phases.end(), [&](const Phase& phase) {
       return phase.checks_on_host == on_host &&
@@ -157,7 +142,7 @@ Values writing_variables(const Store& store) {
 std::vector<Launch> plan_launches(Program& program, const Variant& variant) {
   square_triangles(program);
   std::vector<Phase> phases;
-  for (const std::vector<Store>& group : group_stores(program)) add_phases(group, phases);
+  for (const std::vector<Store>& group : group_stores(program)) add_phases(group, variant, phases);
   choose_first_writes(program, phases);
   for (Phase& phase : phases) assign_loops(program, phase);
   std::vector<Launch> launches = fuse_rows(std::move(phases));

@@ -18,6 +18,9 @@ struct PlannedStore {
   Store store;
   Write write = Write::Update;
   Value exists;  // false in the copies that `jam` makes past the end of a loop
+  // It may add many float32 terms to one element atomically, so the host may give it float64
+  // totals.
+  bool may_widen = false;
 };
 
 // A thread, or a team of them, takes each point. Within it a team shares out `spread`, and each

@@ -14,6 +14,11 @@ __global__ void fill_kernel(T* p, int64_t count, T value) {
   for_each_point(count, [&](int64_t n) { p[n] = value; });
 }
 
+template <class T>
+__global__ void add_totals_kernel(T* p, const double* totals, int64_t count) {
+  for_each_point(count, [&](int64_t n) { p[n] = static_cast<T>(p[n] + totals[n]); });
+}
+
 // After the first failure, which the host is told of, it does nothing more.
 class Launcher {
  public:
@@ -48,6 +53,23 @@ class Launcher {
   template <class T>
   void fill(T* p, int64_t count, T value) {
     run(fill_kernel<T>, blocks_for_points(count), p, count, value);
+  }
+
+  // Zeros for `size` float64 sums, if that many atomic `updates` would make float32 ones lose their
+  // later terms. Otherwise null.
+  double* wide_totals(int64_t size, double updates) {
+    // They may all go to one element, and for a small buffer the totals cost little.
+    constexpr int64_t kSmall = 1 << 14;
+    const double short_sum = size <= kSmall ? 16 : 128;
+    if (updates <= short_sum * static_cast<double>(size)) return nullptr;
+    auto* const totals = workspace<double>(size);
+    zero(totals, size);
+    return totals;
+  }
+
+  template <class T>
+  void add_totals(T* p, const double* totals, int64_t size) {
+    if (totals != nullptr) run(add_totals_kernel<T>, blocks_for_points(size), p, totals, size);
   }
 
   // Comes before a kernel that adds reals atomically.

@@ -7,24 +7,33 @@ namespace torch_ops::detail::simd {
 
 enum class Merge { kAdd, kMax, kMin };
 
+// What a kernel reports to `count`: terms if one task can be a long sum, and otherwise tasks.
+enum class Counting { kTasks, kTerms };
+
 // Either the chunks are cut where they cannot collide, or each gets a copy of its own. A float32
 // sum of many terms also moves into float64 totals as it goes, to bound its rounding error.
 template <class T, Merge Op>
 class Shared {
  public:
   // Tasks that differ in their first `owned` coordinates touch different elements. `updates` is
-  // about how many times the tasks write an element, in all.
-  TORCH_OPS_SETUP Shared(Tasks& tasks, T* data, int64_t size, int owned, double updates)
+  // about how many times the tasks write an element, in all, and `is_chosen` whether data choose
+  // it.
+  TORCH_OPS_SETUP Shared(Tasks& tasks, T* data, int64_t size, int owned, double updates,
+                         Counting counting, bool is_chosen)
       : tasks_(tasks), data_(data), size_(size), stride_(padded(size)) {
     if (tasks.count == 0 || size == 0) return;
     int64_t colliding = 1;
     for (int axis = owned; axis < tasks.rank; ++axis) colliding *= tasks.extents[axis];
     const double per_element = updates / size;
-    if (kHasTotals && per_element > kTermsPerFlush) {
+    // Data may send every term to one element, and a small buffer is cheap to flush.
+    const double terms_per_flush = is_chosen && size <= kSmall ? 16 : 128;
+    if (kHasTotals && per_element > terms_per_flush) {
       is_copied_ = true;
-      flush_interval_ = static_cast<int64_t>(tasks.count * kTermsPerFlush / per_element) + 1;
+      const double steps = counting == Counting::kTerms ? size : tasks.count / per_element;
+      flush_interval_ = static_cast<int64_t>(steps * terms_per_flush) + 1;
       return;
     }
+    if (colliding == 1) return;
     const int64_t independent = tasks.count / colliding;
     const double affordable = size <= kSmall ? tasks.work / size : per_element;
     if (independent % tasks.chunks == 0 || independent >= 4 * tasks.chunks ||
@@ -40,19 +49,19 @@ class Shared {
   // To be called once every buffer has had its say on the chunks. False if memory ran out.
   TORCH_OPS_SETUP bool prepare(T identity) {
     if (!is_copied_) return true;
-    first_copy_ = flush_interval_ == 0 ? 1 : 0;
-    const int64_t count = (tasks_.chunks - first_copy_) * stride_;
-    if (count == 0) return true;
-    copies_ = allocate<T>(tasks_.call, count);
+    first_copy_ = flush_interval_ == kNever ? 1 : 0;
+    const int64_t elements = (tasks_.chunks - first_copy_) * stride_;
+    if (elements == 0) return true;
+    copies_ = allocate<T>(tasks_.call, elements);
     if (copies_ == nullptr) return false;
     if constexpr (Op == Merge::kAdd) {
-      clear(tasks_.call, copies_, count * int64_t{sizeof(T)});
+      clear(tasks_.call, copies_, elements * int64_t{sizeof(T)});
     } else {
-      fill(copies_, count, identity);
+      fill(copies_, elements, identity);
     }
-    if (flush_interval_ == 0) return true;
-    totals_ = allocate<double>(tasks_.call, count);
-    if (totals_ != nullptr) clear(tasks_.call, totals_, count * int64_t{sizeof(double)});
+    if (flush_interval_ == kNever) return true;
+    totals_ = allocate<double>(tasks_.call, elements);
+    if (totals_ != nullptr) clear(tasks_.call, totals_, elements * int64_t{sizeof(double)});
     return totals_ != nullptr;
   }
 
@@ -60,10 +69,12 @@ class Shared {
     return copies_ == nullptr || chunk < first_copy_ ? data_ : copy(chunk);
   }
 
-  // To be called after each task, with a counter of the chunk's own that starts at 0.
-  TORCH_OPS_INLINE void count_task(int64_t chunk, int64_t& counter) const {
+  // To be called after `steps` more tasks or terms, with a counter of the chunk's own that starts
+  // at 0.
+  TORCH_OPS_INLINE void count(int64_t chunk, int64_t& counter, int64_t steps) const {
     if constexpr (kHasTotals) {
-      if (++counter != flush_interval_) return;
+      counter += steps;
+      if (TORCH_OPS_LIKELY(counter < flush_interval_)) return;
       counter = 0;
       flush(copy(chunk), totals_ + chunk * stride_, size_);
     }
@@ -85,7 +96,7 @@ class Shared {
 
  private:
   static constexpr bool kHasTotals = std::is_same_v<T, float> && Op == Merge::kAdd;
-  static constexpr double kTermsPerFlush = 128;
+  static constexpr int64_t kNever = INT64_MAX;
   static constexpr int64_t kSmall = 1 << 14;
 
   TORCH_OPS_INLINE T* copy(int64_t chunk) const {
@@ -120,8 +131,8 @@ class Shared {
   int64_t size_;
   int64_t stride_;
   bool is_copied_ = false;
-  int64_t first_copy_ = 0;      // the chunks before it work in place
-  int64_t flush_interval_ = 0;  // in tasks; 0 for never
+  int64_t first_copy_ = 0;           // the chunks before it work in place
+  int64_t flush_interval_ = kNever;  // in what is counted
   T* copies_ = nullptr;
   double* totals_ = nullptr;
 };
