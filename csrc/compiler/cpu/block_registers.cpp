@@ -122,6 +122,7 @@ int registers_for_chain(const Body& body) {
 }
 
 int registers_for(const Region& region, const Nest& nest) {
+  if (nest.is_ordered(nest.vector)) return 2;  // the width decides the order of the terms
   const Body body(nest);
   const bool is_short = fixed_extent(nest.vector).value_or(INT64_MAX) < 32;
   if (body.gathers || is_short) return 1;

@@ -38,7 +38,7 @@ bool has_columns(const Region& region) {
   const Nest& nest = region.nests[0];
   const Values loops = nest.loops();
   return region.nests.size() == 1 && nest.vector && !nest.is_check() &&
-         std::all_of(loops.begin(), loops.end(), is_axis);
+         !nest.is_ordered(nest.vector) && std::all_of(loops.begin(), loops.end(), is_axis);
 }
 
 // Puts the rows first, and the sums inside the vector loop. False if some sum cannot go there.

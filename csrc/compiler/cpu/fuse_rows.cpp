@@ -7,13 +7,15 @@
 namespace torch_ops {
 namespace {
 
-Values leading_axes(const Values& loops) {
-  return {loops.begin(), std::find_if_not(loops.begin(), loops.end(), is_axis)};
+// The outer loops that threads may divide.
+Values divisible_loops(const Nest& nest) {
+  const auto is_divisible = [&nest](Value loop) { return is_axis(loop) && !nest.is_ordered(loop); };
+  return {nest.outer.begin(), std::find_if_not(nest.outer.begin(), nest.outer.end(), is_divisible)};
 }
 
 // The rows that `nests` can share: none reads or writes what another does in a different row.
 Values shared_rows(const Plan& plan, const std::vector<Nest>& nests, Values rows) {
-  const Values& outer = nests.back().outer;
+  const Values outer = divisible_loops(nests.back());
   rows.erase(std::mismatch(rows.begin(), rows.end(), outer.begin(), outer.end()).first, rows.end());
   bool is_related = false;
   for (const auto& entry : accesses_of(nests)) {
@@ -65,7 +67,7 @@ void fuse_rows(Plan& plan, std::vector<Nest> nests) {
   std::vector<Region>& regions = plan.regions;
   for (Nest& nest : nests) {
     if (!regions.empty() && try_to_fuse(plan, regions.back(), nest)) continue;
-    regions.emplace_back().rows = leading_axes(nest.outer);
+    regions.emplace_back().rows = divisible_loops(nest);
     regions.back().nests.push_back(std::move(nest));
   }
 }

@@ -91,7 +91,8 @@ void make_tasks(Plan& plan) {
     if (region.nests.size() > 1) {
       keep_one_row(plan.program, region, users);
     } else if (first.vector) {
-      region.is_split = first.outer.empty() && is_axis(first.vector);
+      region.is_split =
+          first.outer.empty() && is_axis(first.vector) && !first.is_ordered(first.vector);
       sort_rows(region);
     }
   }

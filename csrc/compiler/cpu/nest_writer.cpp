@@ -87,6 +87,7 @@ class NestWriter {
     update.value = reduction[0];
     update.guard = reduction.graph().boolean(true);
     update.combine = reduction.combine();
+    update.order = reduction.order();
     update.result = fresh("v");
     loops.updates.push_back(update);
     const Type type = reduction.type();

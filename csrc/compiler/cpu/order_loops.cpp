@@ -77,6 +77,7 @@ class Orderer {
 
   // Sums go inside the vector loop, where they stay in registers.
   bool sums_inside(Value loop, Value vector) const {
+    if (stores_[0].has_fixed_order()) return !is_indexing(loop);
     if (!is_movable(loop, vector) || is_indexing(loop) || !is_indexing(vector)) return false;
     // A sum down the columns of one large matrix is better off reading it row by row.
     const bool has_other_rows = std::any_of(domain_.begin(), domain_.end(), [=](Value other) {
@@ -143,6 +144,7 @@ class Orderer {
 
   // All lanes must agree on every loop's bounds.
   bool can_vectorize(Value variable) const {
+    if (stores_[0].has_fixed_order() && !is_indexing(variable)) return false;
     return !bounds_use(domain_, variable) &&
            std::none_of(nodes_.begin(), nodes_.end(), [=](Value v) {
              return v.kind() == Kind::Variable && v != variable && v.uses(variable);
@@ -197,6 +199,11 @@ Nest order_loops(const Plan& plan, std::vector<Store> stores) {
   Nest nest;
   nest.stores = std::move(stores);
   const Values& domain = nest.stores[0].domain;
+  if (nest.stores[0].order == Order::AlongRows) {
+    nest.outer.assign(domain.begin(), domain.end() - 1);
+    nest.vector = domain.back();
+    return nest;
+  }
   const Orderer orderer(plan, nest.stores);
   nest.vector = orderer.best_vector();
   if (!nest.vector) {

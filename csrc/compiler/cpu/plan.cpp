@@ -50,6 +50,10 @@ Values Nest::loops() const {
   return all;
 }
 
+bool Nest::is_ordered(Value loop) const {
+  return stores[0].has_fixed_order() && !any_uses(stores[0].indices, loop);
+}
+
 void Nest::rewrite(Rewriter& rewriter) {
   for (Store& store : stores) store = transform(store, std::ref(rewriter));
   for (Value& loop : outer) loop = rewriter(loop);

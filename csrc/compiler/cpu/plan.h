@@ -25,6 +25,8 @@ struct Nest {
   Values loops() const;
   void rewrite(Rewriter& rewriter);  // the stores' values, and the loops' bounds with them
   bool is_check() const { return stores[0].is_check(); }
+  // Whether `loop` runs over the terms of sums whose order is fixed, so that it may not be divided.
+  bool is_ordered(Value loop) const;
 };
 
 inline constexpr int64_t kTileWidth = 512;

@@ -50,7 +50,7 @@ void split_loops(Plan& plan) {
   for (Region& region : plan.regions) {
     if (region.is_tiled()) continue;
     for (Nest& nest : region.nests) {
-      if (nest.vector) split_if_divided(nest, nest.vector);
+      if (nest.vector && !nest.is_ordered(nest.vector)) split_if_divided(nest, nest.vector);
     }
     if (region.nests.size() > 1) continue;
     for (Value& row : region.rows) split_if_divided(region.nests[0], row);

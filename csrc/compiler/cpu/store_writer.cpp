@@ -52,6 +52,7 @@ std::vector<Update> flat_updates(const Program& program, const Region& region, N
     update.value = store.value;
     update.guard = store.guard;
     update.combine = store.combine;
+    update.order = store.order;
     update.depth = indexed_depth(store, loops);
     update.buffer = store.buffer;
     update.fault = store.fault;
@@ -161,7 +162,8 @@ void StoreWriter::write_term(const Update& update) {
   const Value term = update.value;
   const bool is_vector = update.is_vector_sum;
   std::string next;
-  if (update.combine == Combine::Add && term.is(Prim::Mul) && term.type() == Type::Real) {
+  if (update.combine == Combine::Add && update.order == Order::Any && term.is(Prim::Mul) &&
+      term.type() == Type::Real) {
     next =
         "fma(" + join({spelled(term[0], is_vector), spelled(term[1], is_vector), update.sum}) + ")";
   } else {

@@ -11,6 +11,7 @@ struct Update {
   Value value;
   Value guard;
   Combine combine = Combine::Add;
+  Order order = Order::Any;
   size_t depth = 0;  // how many loops are around the write; it is summed over the others
 
   int64_t buffer = kNoBuffer;

@@ -78,6 +78,17 @@ void make_short_loops_serial(Phase& phase) {
   phase.serial = serial;
 }
 
+// The terms keep the order of their loops, whatever the traffic.
+void assign_ordered_terms(Phase& phase) {
+  const Store& store = phase.stores[0].store;
+  const Values terms = those(store.domain, [&](Value v) { return !contains(phase.points, v); });
+  const bool is_shared = store.order != Order::Sequential &&
+                         std::all_of(terms.begin(), terms.end(), has_uniform_bounds);
+  phase.spread = is_shared ? terms : Values();
+  phase.serial = is_shared ? Values() : terms;
+  phase.terms_fastest = is_shared && store.order == Order::AlongRows;
+}
+
 }  // namespace
 
 void assign_loops(const Program& program, Phase& phase) {
@@ -95,6 +106,7 @@ void assign_loops(const Program& program, Phase& phase) {
 
   Traffic traffic = traffic_along(program, phase, domain);
   const int64_t along_points = put_fastest_last(phase.points, traffic);
+  if (phase.has_fixed_order()) return assign_ordered_terms(phase);
   phase.terms_fastest = put_fastest_last(phase.spread, traffic) < along_points;
   make_short_loops_serial(phase);
 }

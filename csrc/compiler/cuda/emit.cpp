@@ -253,8 +253,10 @@ class FileWriter {
 
     std::string call = "launch.over_points(chosen" + number;
     if (uses_teams(launch)) {
-      call = "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}, " +
-             (launch[0].terms_fastest ? "Fastest::Terms" : "Fastest::Points");
+      call = launch[0].has_fixed_order()
+                 ? "launch.over_tiles_in_fixed_order(chosen" + number + ", " + phases[0]
+                 : "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}";
+      call += std::string(", ") + (launch[0].terms_fastest ? "Fastest::Terms" : "Fastest::Points");
     }
     call += ", " + join(interface.arguments) + ");" + merges;
     launch[0].checks_on_host ? check_on_host(launch[0], "points" + number, call) : host_.line(call);

@@ -52,6 +52,8 @@ std::optional<Phase> over_rows(Phase phase, const Values& rows) {
 
 bool try_to_join(Launch& launch, const Phase& phase, const Values& loads) {
   const Phase& head = launch[0];
+  // The phases of a launch share one size of team, which decides the order of their terms.
+  if (head.has_fixed_order() || phase.has_fixed_order()) return false;
   // Float64 totals only reach their buffer after the launch, too late for a further phase.
   const std::vector<PlannedStore>& last = launch.back().stores;
   if (std::any_of(last.begin(), last.end(), std::mem_fn(&PlannedStore::may_widen))) return false;

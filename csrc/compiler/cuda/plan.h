@@ -35,6 +35,8 @@ struct Phase {
   std::vector<PlannedStore> stores;
   std::vector<int64_t> filled;  // the buffers that must hold their identity first
 
+  // Its stores agree on this, since `group_stores` keeps the others apart.
+  bool has_fixed_order() const { return stores[0].store.has_fixed_order(); }
   Values roots() const;
   Values loads() const;
   bool stores_to(int64_t buffer) const;

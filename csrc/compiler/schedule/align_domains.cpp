@@ -17,6 +17,7 @@ void align_domains(Program& program) {
       std::copy_if(store.indices.begin(), store.indices.end(), store.domain.begin(), is_loop);
       store = number_domain(store);
     }
+    if (store.has_fixed_order()) continue;
     Values& domain = store.domain;
     if (domain.size() < 3 || !std::all_of(domain.begin(), domain.end(), is_axis)) continue;
     Values extents;

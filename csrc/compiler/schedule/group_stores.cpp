@@ -50,6 +50,11 @@ bool may_join(const Program& program, const Group& group, const Store& store) {
       is_at_edge(first) != is_at_edge(store)) {
     return false;
   }
+  // A sum with a fixed order dictates how the loops are arranged.
+  if ((first.has_fixed_order() || store.has_fixed_order()) &&
+      (first.order != store.order || indexing_variables(first) != indexing_variables(store))) {
+    return false;
+  }
   // A store that fills its plane would lose that advantage beside one that overlaps it.
   return std::all_of(group.stores.begin(), group.stores.end(), [&](const Store& other) {
     if (other.buffer != store.buffer) return true;

@@ -15,11 +15,20 @@ constexpr int64_t kRepeats = 8;
 
 using Planes = std::map<Plane, Store>;
 
+// Whether the values hold a sum that must get a nest of its own.
+bool needs_own_nest(const Values& values) {
+  const Values nodes = topological(values, [](Value v) { return v.node().reduce_depth > 0; });
+  return std::any_of(nodes.begin(), nodes.end(), [](Value node) {
+    return node.kind() == Kind::Reduce && node.order() > Order::Sequential;
+  });
+}
+
 class Inliner {
  public:
   explicit Inliner(Program& program) : program_(program), reads_(program.buffers.size()) {
     for (const Store& store : program.stores) {
       for (const Value load : loads_of(store)) reads_[load.integer()][load] |= repeats(load, store);
+      has_own_nests_ |= store.order > Order::Sequential || needs_own_nest(store.roots());
     }
   }
 
@@ -57,11 +66,21 @@ class Inliner {
     return found == planes.end() ? nullptr : &found->second;
   }
 
+  // Inlined, a sum that needs its own nest might not get one, and a loop with varying bounds might
+  // keep such a sum around it from using lanes.
+  static bool hinders_nests(const Store& store) {
+    const Values nodes = topological({store.value});
+    return needs_own_nest({store.value}) || std::any_of(nodes.begin(), nodes.end(), [](Value node) {
+             return node.kind() == Kind::Variable && node.free_variables().size() > 1;
+           });
+  }
+
   void decide(int64_t buffer, const std::vector<const Store*>& writers) {
     if (program_.buffers[buffer].role != Role::Temporary) return;
     Planes planes;
     for (const Store* store : writers) {
       if (store->combine != Combine::Set || !is_assignment(program_, *store)) return;
+      if (has_own_nests_ && hinders_nests(*store)) return;
       planes.emplace(plane_of(store->indices), *store);
     }
     if (is_table(program_, buffer, writers) || pays(planes, reads_[buffer])) {
@@ -106,6 +125,7 @@ class Inliner {
   Program& program_;
   std::vector<std::map<Value, bool>> reads_;  // whether each load repeats
   std::map<int64_t, Planes> inlined_;
+  bool has_own_nests_ = false;
 };
 
 }  // namespace

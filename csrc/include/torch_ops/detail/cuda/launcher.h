@@ -98,16 +98,31 @@ class Launcher {
     for (const Work& work : phases) {
       Tiling tiling(points.count(), work.terms, fastest, false);
       tiling.first_phase = tiling.last_phase = static_cast<int>(&work - phases.begin());
-      if (tiling.split_bits > 0 && work.totals > 0) {
-        tiling.partials = workspace<int64_t>((tiling.points << tiling.split_bits) * work.totals);
-        run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
-        tiling.is_merging = true;
-      }
-      run(kernel, blocks_for(tiling.tiles()), tiling, points, arguments...);
+      run_phase(kernel, tiling, work, points, arguments...);
     }
   }
 
+  // For sums that feed a decision. The teams are chosen as if for a fixed number of points, so the
+  // order of the terms depends only on how many there are.
+  template <int Rank, class Kernel, class... Arguments>
+  void over_tiles_in_fixed_order(Kernel kernel, Work work, Fastest fastest, const Box<Rank>& points,
+                                 const Arguments&... arguments) {
+    Tiling tiling(fastest == Fastest::Terms ? 1 : 1 << kWarpBits, work.terms, fastest, false);
+    tiling.cover(points.count());
+    run_phase(kernel, tiling, work, points, arguments...);
+  }
+
  private:
+  template <class Kernel, class... Arguments>
+  void run_phase(Kernel kernel, Tiling tiling, Work work, const Arguments&... arguments) {
+    if (tiling.split_bits > 0 && work.totals > 0) {
+      tiling.partials = workspace<int64_t>((tiling.points << tiling.split_bits) * work.totals);
+      run(kernel, blocks_for(tiling.tiles()), tiling, arguments...);
+      tiling.is_merging = true;
+    }
+    run(kernel, blocks_for(tiling.tiles()), tiling, arguments...);
+  }
+
   template <class Kernel, class... Arguments>
   void run(Kernel kernel, unsigned blocks, const Arguments&... arguments) {
     if (failed_ || blocks == 0) return;

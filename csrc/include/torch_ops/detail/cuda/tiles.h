@@ -104,7 +104,7 @@ struct Tiling {
 
   // `fastest` is what neighbouring threads should differ in, for their reads to coalesce. Rows that
   // are read again get large teams: the fewer are under way at once, the longer they stay cached.
-  Tiling(int64_t points, int64_t terms, Fastest fastest, bool rereads) : points(points) {
+  Tiling(int64_t points, int64_t terms, Fastest fastest, bool rereads) {
     constexpr int kFullGpuBits = 18;  // about the threads that the largest GPUs keep resident
     constexpr int kLeastShareBits = 3;
     constexpr int kLeastSplitShareBits = 5;
@@ -120,7 +120,13 @@ struct Tiling {
     }
     const int spare = minimum(kFullGpuBits - point_bits, term_bits - kLeastSplitShareBits);
     split_bits = maximum(spare - team_bits, 0);
-    groups = (points + (kBlock >> team_bits) - 1) >> (kBlockBits - team_bits);
+    cover(points);
+  }
+
+  // Keeps the teams and splits, for this many points.
+  void cover(int64_t count) {
+    points = count;
+    groups = (count + (kBlock >> team_bits) - 1) >> (kBlockBits - team_bits);
   }
 
   TORCH_OPS_ANYWHERE int active_split_bits() const { return is_merging ? 0 : split_bits; }
