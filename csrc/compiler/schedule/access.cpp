@@ -136,6 +136,14 @@ Value guarded_value(const Store& store) {
                 identity(store.guard.graph(), store.combine, store.value.type()));
 }
 
+void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule) {
+  rewrite(program, rule);
+  Rewriter rewriter(*program.graph, rule);
+  for (Buffer& buffer : program.buffers) {
+    for (Value& extent : buffer.shape) extent = rewriter(extent);
+  }
+}
+
 Stager::Stager(Program& program) : program_(program) {
   for (const Buffer& buffer : program.buffers) shapes_.push_back(sorted(buffer.shape));
 }

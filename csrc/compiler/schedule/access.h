@@ -54,6 +54,9 @@ bool bounds_use(const Values& variables, Value variable);
 // The store's value where its guard holds, and elsewhere a value that changes nothing.
 Value guarded_value(const Store& store);
 
+// Like `rewrite`, for a rule that must change the buffers' extents as it does the loops'.
+void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule);
+
 // Stores values in new temporaries, one for all the values that differ only in their variables.
 class Stager {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/build.h"
+#include "compiler/schedule/access.h"
 #include "compiler/schedule/lower.h"
 
 namespace torch_ops {
@@ -69,14 +70,10 @@ void derive_attributes(Program& program) {
     program.attributes.push_back({"scalar" + std::to_string(attributes.size()), work.type()});
     program.derived_attributes[position] = as_in_python(work);
   }
-  Rewriter replace(graph, [&attributes](Value old, const Values&) {
+  rewrite_with_shapes(program, [&attributes](Value old, const Values&) {
     const auto found = attributes.find(old);
     return found == attributes.end() ? Value() : found->second;
   });
-  for (Store& store : program.stores) store = transform(store, std::ref(replace));
-  for (Buffer& buffer : program.buffers) {
-    for (Value& extent : buffer.shape) extent = replace(extent);
-  }
 }
 
 }  // namespace torch_ops

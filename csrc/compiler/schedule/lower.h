@@ -18,6 +18,10 @@ Program lower(const Program& program, const Variant& variant, Target target);
 // computed once, in float64.
 void derive_attributes(Program& program);
 
+// Gives one rounding to whatever feeds a decision, and PyTorch's to what may reach the edge of a
+// domain: undoes their fused multiply-adds, and sets the order of their sums.
+void settle_rounding(Program& program);
+
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
 
