@@ -371,6 +371,7 @@ std::vector<Array> interpret(const Program& program, const std::vector<int64_t>&
     throw std::invalid_argument("expected a value for each size and attribute of the program");
   }
   Program runnable = clone(program);
+  settle_rounding(runnable);
   guard_ranges(runnable, Target::Cpu);
   return Interpreter(runnable, sizes, attributes).run(inputs);
 }

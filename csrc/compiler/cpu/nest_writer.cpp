@@ -31,15 +31,6 @@ bool is_long(Values::const_iterator first, Values::const_iterator last) {
   return terms > kTermsPerRun;
 }
 
-// Whether a maximum or minimum is taken of sums that are not stored. Its gradient compares each
-// sum with the extreme, so they must all be added up in one order, whichever loop has the lanes.
-bool compares_sums(const Values& body) {
-  const Values nodes = topological(body, [](Value node) { return node.node().reduce_depth > 0; });
-  return std::any_of(nodes.begin(), nodes.end(), [](Value node) {
-    return node.is(Prim::Less) || (node.kind() == Kind::Reduce && node.combine() != Combine::Add);
-  });
-}
-
 class NestWriter {
  public:
   NestWriter(const Program& program, const Values& rows, Identifiers& identifiers)
@@ -51,10 +42,6 @@ class NestWriter {
     for (size_t k = 0; k < row_names.size(); ++k) {
       values_.innermost().symbols[region.rows[k]].name = row_names[k];
     }
-    keeps_sum_order_ = compares_sums(body_of(nest.stores)) ||
-                       std::any_of(nest.stores.begin(), nest.stores.end(), [](const Store& store) {
-                         return store.combine == Combine::Max || store.combine == Combine::Min;
-                       });
     prefetch_level_ = nest.prefetch_level;
     Loops loops{{}, {}, flat_updates(program_, region, nest), {}, region.is_split, nest.prefetches};
     loops.variables = nest.loops();
@@ -76,8 +63,7 @@ class NestWriter {
     loops.variables.assign(reduction.operands().begin() + 1, reduction.operands().end());
     const Value last = loops.variables.back();
     const Values inside = topological({reduction[0]}, [=](Value node) { return node.uses(last); });
-    const bool must_stay_in_order = keeps_sum_order_ && reduction.combine() == Combine::Add;
-    if (!is_varying && !must_stay_in_order &&
+    if (!is_varying && reduction.order() < Order::Sequential &&
         std::none_of(inside.begin(), inside.end(),
                      [=](Value v) { return v.kind() == Kind::Variable && v != last; })) {
       loops.vector = last;
@@ -213,7 +199,6 @@ class NestWriter {
   const Program& program_;
   ValueWriter values_;
   StoreWriter stores_;
-  bool keeps_sum_order_ = false;
   int prefetch_level_ = 0;
 };
 

@@ -18,6 +18,7 @@ Program lower(const Program& program, const Variant& variant, Target target) {
   const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
       {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
       {"derive_attributes", derive_attributes},
+      {"settle_rounding", settle_rounding},
       {"specialize", [&](Program& p) { specialize(p, variant); }},
       {"guard_ranges", [&](Program& p) { guard_ranges(p, target); }},
       {"unroll", unroll},
