@@ -103,12 +103,6 @@ class Settler {
     const auto at = [&](size_t k) { return forms_.at(node[k]).is_nonnegative; };
     if (node.is_constant()) return node.real() >= 0;
     if (node.kind() == Kind::Reduce) return at(0);
-    if (node.kind() == Kind::Load) {
-      const std::vector<const Store*>& stores = writers_[node.integer()];
-      return !stores.empty() && std::all_of(stores.begin(), stores.end(), [this](const Store* s) {
-        return forms_.at(s->value).is_nonnegative;
-      });
-    }
     if (node.kind() != Kind::Apply) return false;
     // clang-format off
     switch (node.prim()) {
@@ -125,15 +119,25 @@ class Settler {
     // clang-format on
   }
 
-  Form form_of(Value node) const {
+  Form form_of_elements(int64_t buffer) {
+    const auto [entry, is_new] = buffer_forms_.try_emplace(buffer);
+    Form& form = entry->second;
+    if (!is_new) return form;
+    const std::vector<const Store*>& stores = writers_[buffer];
+    form.is_nonnegative =
+        !stores.empty() && std::all_of(stores.begin(), stores.end(), [this](const Store* store) {
+          return forms_.at(store->value).is_nonnegative;
+        });
+    // A table is no source, since where it is read at constant indices it is a constant already.
+    if (!is_table(program_, buffer, stores)) form.sources = uint64_t{1} << buffer % 64;
+    return form;
+  }
+
+  Form form_of(Value node) {
+    if (node.type() != Type::Real) return {};
+    if (node.kind() == Kind::Load) return form_of_elements(node.integer());
     Form form;
-    if (node.type() != Type::Real) return form;
     form.is_nonnegative = is_nonnegative(node);
-    // A table that is read at constant indices has become a constant already.
-    if (node.kind() == Kind::Load &&
-        !is_table(program_, node.integer(), writers_[node.integer()])) {
-      form.sources = uint64_t{1} << node.integer() % 64;
-    }
     for (const Value operand : node.operands()) {
       form.sources |= forms_.at(operand).sources;
       form.depth = std::max(form.depth, forms_.at(operand).depth);
@@ -245,6 +249,7 @@ class Settler {
   Program& program_;
   const std::vector<std::vector<const Store*>> writers_;
   std::vector<Need> buffer_needs_;
+  std::map<int64_t, Form> buffer_forms_;
   std::unordered_map<Value, Form> forms_;
   std::unordered_map<Value, Need> needs_;
   std::set<uint64_t> unfused_;  // these two hold the values' sources
