@@ -82,11 +82,11 @@ def test_a_sum_equals_itself_at_any_kind_of_index(energy, device):
 
 
 def along_rows(x):
-    return lambda j: to.sum(x.shape[1], lambda k: x[j, k] * x[j, k])
+    return lambda j: to.sum(x.shape[1], lambda k: x[j, k] ** 3)
 
 
 def down_columns(x):
-    return lambda j: to.sum(x.shape[0], lambda k: x[k, j] * x[k, j])
+    return lambda j: to.sum(x.shape[0], lambda k: x[k, j] ** 3)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_a_long_sum_decides_alike_in_the_gradient_and_on_any_threads(
 ):
     @lib.formula("[..., m, n], [..., r] -> [..., r]")
     def last_bits(x, scale):
-        energy = formula(x)
-        return lambda j: (to.floor(energy(j) * 2**14) % 1024) * scale[j]
+        total = formula(x)
+        return lambda j: (to.floor(total(j) * 2**20) % 1024) * scale[j]
 
     x = torch.randn(2, *shape)
     scale = torch.ones(2, min(shape), requires_grad=True)
