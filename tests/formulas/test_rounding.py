@@ -89,8 +89,13 @@ def down_columns(x):
     return lambda j: to.sum(x.shape[0], lambda k: x[k, j] ** 3)
 
 
+def over_all(x):
+    return lambda j: to.sum(x.shape, lambda a, b: x[a, b] ** 3)
+
+
 @pytest.mark.parametrize(
-    ("formula", "shape"), [(along_rows, (3, 70_001)), (down_columns, (9001, 19))]
+    ("formula", "shape"),
+    [(along_rows, (3, 70_001)), (down_columns, (9001, 19)), (over_all, (7, 30_001))],
 )
 def test_a_long_sum_decides_alike_in_the_gradient_and_on_any_threads(
     formula, shape, set_threads, device
