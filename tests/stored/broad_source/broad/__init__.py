@@ -1,0 +1,1 @@
+"""Many kinds of operator. `store.py` adds the benchmark's formulas and the random generator."""
