@@ -5,7 +5,7 @@ from typing import Any
 from torch._C._functorch import current_level as vmap_level
 
 from . import _kernels
-from ._compile import note_tracing
+from ._compile import is_tracing_to_store, note_tracing
 from ._dtensor import call_on_shards
 from ._handwritten.edits import follow_edits
 from ._rules import call_backward, call_fake
@@ -16,6 +16,7 @@ __all__ = [
     "call_backward",
     "call_fake",
     "call_on_shards",
+    "is_tracing_to_store",
     "note_tracing",
     "observe",
     "vmap_level",

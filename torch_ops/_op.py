@@ -44,7 +44,7 @@ class Op:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
-            return self._overload(*_compile.arrange(self._parameters, args, kwargs))
+            return _compile.call(self._overload, self._parameters, args, kwargs)
         return self._entry(args, kwargs)
 
     def register_backward(self, backward: Rule) -> Rule:

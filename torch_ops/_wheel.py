@@ -1,7 +1,7 @@
 """Builds the files that a wheel holds for one `Library`.
 
     mypkg/_kernels.so                                     defines the operators in a C++ program
-    mypkg/<library>.kernels/mypkg._kernels.manifest       as csrc/runtime/prebuilt.cpp reads it
+    mypkg/<library>.kernels/mypkg._kernels.manifest       as csrc/runtime/manifest.cpp reads it
     mypkg/<library>.kernels/mypkg._kernels.*.so           one per operator, device and level
 
 Each level has a library of its own, since a linker would let the AVX-512 copy of an inline
@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -44,7 +45,7 @@ class _Part:
 
     label: str
     level: str  # empty for CUDA, whose host code runs anywhere
-    keys: list[str]
+    specs: list[Any]
     request: BuildRequest
 
 
@@ -74,16 +75,20 @@ def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
             if device == "cuda" and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
                 continue
             specs = _C.list_kernels(
-                definition, device, list(coverage.dtypes), coverage.order, coverage.jvp
+                definition,
+                device,
+                list(coverage.dtypes),
+                coverage.order,
+                coverage.jvp,
+                for_wheel=True,
             )
             if not specs:
                 continue
-            keys = [spec.key for spec in specs]
             for level in LEVELS if device == "cpu" else LEVELS[-1:]:
                 request = _kernels.build_request(specs, level=level)
                 _refuse_native_flags(request)
                 tag = level.name if device == "cpu" else ""
-                yield _Part(f"{name}.{tag or device}", tag, keys, request)
+                yield _Part(f"{name}.{tag or device}", tag, specs, request)
 
 
 def _refuse_native_flags(request: BuildRequest) -> None:
@@ -116,7 +121,11 @@ def _describe(part: _Part, built: Path, file: str, source: Path, folder: Path) -
     for path in map(Path, map(os.path.normpath, record["inputs"])):
         if path.is_relative_to(source):
             yield _record("source", os.path.relpath(path, folder), _C.digest(path.read_bytes()))
-    yield from (_record("kernel", key) for key in part.keys)
+    for spec in part.specs:
+        if spec.definition.is_formula:
+            yield _record("formula", spec.wheel_name, *spec.reads_and_writes)
+        else:
+            yield _record("kernel", spec.key)
 
 
 def _build_loader(name: str, manifest: Path, loader: Path) -> Path:
@@ -151,15 +160,17 @@ def build(
             f"the library {library.name} has no kernel to prebuild. Give dtypes= that its "
             "operators allow, and for CUDA kernels set TORCH_CUDA_ARCH_LIST."
         )
-    print(f"building {sum(len(part.keys) for part in parts)} kernels for {name}", flush=True)
+    print(f"building {sum(len(part.specs) for part in parts)} kernels for {name}", flush=True)
     pool = ThreadPoolExecutor(job_count())
     try:
         results = list(pool.map(build_library, (part.request for part in parts)))
     finally:
         pool.shutdown(cancel_futures=True)
 
-    records = ["torch-ops-wheel 1\n"]
-    records += [_record("definition", op._definition.serialize()) for op in library._ops.values()]
+    records = ["torch-ops-wheel 2\n"]
+    for op in library._ops.values():
+        stored = op._definition
+        records.append(_record("operator", stored.name, stored.fingerprint, stored.serialize()))
     files = []
     for part, built in zip(parts, results):
         # The loader of a running process would mistake a new library for the old one of its name.

@@ -2,8 +2,13 @@
 
 #include <stdexcept>
 
+#include "compiler/format1/format1.h"
+#include "compiler/formula/transcript.h"
+
 namespace torch_ops {
 namespace {
+
+constexpr std::string_view kPathFormat = ":2";
 
 std::string pointwise_shapes(const Program& program) {
   std::string sides[2];
@@ -43,8 +48,10 @@ void check_agreement(const Signature& signature, const Program& program) {
 }  // namespace
 
 Definition::Pointer Definition::formula(std::string name, std::string file,
-                                        const Signature& signature, Program program) {
+                                        const Signature& signature, Program program,
+                                        std::string transcript) {
   Definition definition;
+  definition.transcript_ = std::move(transcript);
   definition.name_ = std::move(name);
   definition.file_ = std::move(file);
   Declaration declaration = signature.declaration;
@@ -84,15 +91,62 @@ Definition::Pointer Definition::with_backward(BackwardRule rule) const {
 
 Definition::Pointer Definition::finish(Definition definition) {
   definition.operands_ = operands_of(definition.signature_);
-  if (definition.code_hash_.empty()) definition.code_hash_ = digest(definition.serialize_code());
+  if (definition.code_hash_.empty()) {
+    definition.code_hash_ = digest(definition.serialize_code());
+    definition.fingerprint_ = definition.make_fingerprint();
+  }
   const BackwardRule& rule = definition.backward_;
   definition.hash_ =
       digest(definition.code_hash_ + std::to_string(static_cast<int>(rule.kind)) + rule.name);
   return std::make_shared<const Definition>(std::move(definition));
 }
 
+std::string Definition::make_fingerprint() const {
+  if (!routine_) return code_hash_;
+  if (format() == Format::One) return routine_->hash();
+  std::string text = signature_.declaration.shapes.value_or("") + '\n';
+  for (const Parameter& parameter : signature_.parameters()) {
+    text += parameter.name + ' ' + std::to_string(static_cast<int>(parameter.type)) + '\n';
+  }
+  return digest(text + transcript_);
+}
+
+Definition::Pointer Definition::in_format_1() const {
+  if (!routine_) return with_backward(backward_);
+  const Pointer& plain = in_format_1_->get([this] {
+    return formula(name_, file_, signature_,
+                   format() == Format::One
+                       ? format1::as_traced(routine_->program())
+                       : normalize(replay(signature_, transcript_, Format::One)),
+                   "");
+  });
+  return plain->with_backward(backward_);
+}
+
+bool Definition::has_hash_in_any_format(std::string_view hash) const {
+  return hash == hash_ || (format() != Format::One && hash == in_format_1()->hash());
+}
+
 std::string Definition::located(std::string_view message) const {
   return name_ + " (defined in " + file_ + "): " + std::string(message);
+}
+
+std::string stored_path(const Routine& routine) {
+  return routine.parent() == nullptr ? "" : std::string(kPathFormat) + routine.path();
+}
+
+bool is_path_of_format_1(std::string_view stored) { return stored.substr(0, 1) == "/"; }
+
+const Routine& follow_stored_path(const Definition& definition, std::string_view stored) {
+  const Routine& formula = *definition.routine();
+  if (is_path_of_format_1(stored)) {
+    return formula.follow(format1::follow(*definition.in_format_1()->routine(), stored).path());
+  }
+  if (!stored.empty() && stored.substr(0, stored.find('/')) != kPathFormat) {
+    throw std::invalid_argument(
+        definition.located("its gradient was stored by a later torch-ops; upgrade this one"));
+  }
+  return formula.follow(stored);
 }
 
 }  // namespace torch_ops

@@ -36,10 +36,10 @@ class Definition {
 
   // `name` is "library::operator". `file` is where the kernel is written: it is for messages, and
   // not hashed. Both throw std::invalid_argument.
-  // A formula's program is normalised. If its signature has no shapes, it becomes pointwise, with
-  // the program's outputs.
+  // A formula's program is normalised, and was built from `transcript`, which only format 1 lacks.
+  // If its signature has no shapes, it becomes pointwise, with the program's outputs.
   static Pointer formula(std::string name, std::string file, const Signature& signature,
-                         Program program);
+                         Program program, std::string transcript);
   static Pointer kernel(std::string name, std::string file, Signature signature,
                         KernelDescription description);
   Pointer with_backward(BackwardRule rule) const;
@@ -59,6 +59,16 @@ class Definition {
   const std::string& hash() const { return hash_; }            // of all but the file
   const std::string& code_hash() const { return code_hash_; }  // nor the backward
 
+  // What a wheel's kernels must have been built from. For a formula, that leaves out its name, its
+  // defaults and its dtypes.
+  const std::string& fingerprint() const { return fingerprint_; }
+
+  // Hand-written kernels are stored alike in both, and count as format 1.
+  Format format() const { return transcript_.empty() ? Format::One : Format::Two; }
+  // What the same Python defined in format 1, to recognise the wheels and graphs of that time.
+  Pointer in_format_1() const;
+  bool has_hash_in_any_format(std::string_view hash) const;
+
   // "demo::heat (defined in ops.py:12): " and the message.
   std::string located(std::string_view message) const;
 
@@ -66,6 +76,7 @@ class Definition {
   Definition() = default;
   static Pointer finish(Definition definition);
   std::string serialize_code() const;
+  std::string make_fingerprint() const;
 
   std::string name_, file_;
   Signature signature_;
@@ -73,7 +84,17 @@ class Definition {
   KernelDescription description_;
   BackwardRule backward_;
   std::vector<Operand> operands_;
-  std::string hash_, code_hash_;
+  std::string hash_, code_hash_, fingerprint_;
+  std::string transcript_;
+  // With no backward, so that all definitions of one code share it.
+  std::shared_ptr<Lazy<Pointer>> in_format_1_ = std::make_shared<Lazy<Pointer>>();
 };
+
+// A derivative's path as graphs store it, with the format first: ":2/vjp.10.1". Empty for the
+// formula itself.
+std::string stored_path(const Routine& routine);
+bool is_path_of_format_1(std::string_view stored);
+// Reads a stored path of any format. Throws std::invalid_argument.
+const Routine& follow_stored_path(const Definition& definition, std::string_view stored);
 
 }  // namespace torch_ops

@@ -1,17 +1,19 @@
 // The stored form of a definition: one field on each line, with '%', NUL and newline escaped.
+// A formula is its transcript in format 2, and was its program in format 1.
 // Enumerators are stored by number, so theirs only ever grow at the end.
 #include <charconv>
 #include <cstring>
 #include <stdexcept>
 
 #include "compiler/definition.h"
+#include "compiler/formula/transcript.h"
 #include "compiler/serialize.h"
 
 namespace torch_ops {
 namespace {
 
 constexpr std::string_view kTitle = "torch-ops definition";
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kLatestFormat = 2;
 
 // Writer and Reader have the same members, so that `transfer` states the format once.
 class Writer {
@@ -145,7 +147,7 @@ void transfer(Archive& archive, Parameter& parameter) {
 struct Code {
   std::string name;
   Declaration declaration;
-  std::string program;  // empty for a hand-written kernel
+  std::string formula;  // empty for a hand-written kernel
   KernelDescription description;
 };
 
@@ -157,7 +159,7 @@ void transfer(Archive& archive, Code& code) {
   if (transfer_presence(archive, declaration.shapes, {})) transfer(archive, *declaration.shapes);
   transfer(archive, declaration.dtypes);
   transfer(archive, declaration.results);
-  transfer(archive, code.program);
+  transfer(archive, code.formula);
   KernelDescription& kernel = code.description;
   for (bool* flag : {&kernel.strided, &kernel.zeroed, &kernel.aten, &kernel.fold_batch}) {
     transfer(archive, *flag);
@@ -171,8 +173,8 @@ void transfer(Archive& archive, Code& code) {
 }  // namespace
 
 std::string Definition::serialize_code() const {
-  Code code{name_, signature_.declaration,
-            routine_ ? torch_ops::serialize(routine_->program()) : "", description_};
+  Code code{name_, signature_.declaration, transcript_, description_};
+  if (routine_ && format() == Format::One) code.formula = torch_ops::serialize(routine_->program());
   Writer writer;
   transfer(writer, code);
   return writer.text;
@@ -181,7 +183,7 @@ std::string Definition::serialize_code() const {
 std::string Definition::serialize() const {
   Writer writer;
   writer.field(kTitle);
-  writer.field(kFormatVersion);
+  writer.field(static_cast<int64_t>(format()));
   writer.field(file_);
   writer.choice(backward_.kind, BackwardRule::Kind::HostFunction);
   writer.field(backward_.name);
@@ -195,7 +197,7 @@ Definition::Pointer Definition::deserialize(std::string_view text) {
   reader.field(title);
   reader.field(version);
   Reader::require(title == kTitle);
-  if (version > kFormatVersion) {
+  if (version > kLatestFormat) {
     throw std::invalid_argument("the definition was stored by a later torch-ops; upgrade this one");
   }
   BackwardRule rule;
@@ -205,10 +207,17 @@ Definition::Pointer Definition::deserialize(std::string_view text) {
   reader.field(rule.name);
   transfer(reader, code);
   const Signature signature = parse_signature(code.declaration);
-  const Pointer plain = code.program.empty() ? kernel(code.name, file, signature, code.description)
-                                             : formula(code.name, file, signature,
-                                                       torch_ops::deserialize(code.program));
-  return plain->with_backward(rule);
+  if (code.formula.empty()) {
+    return kernel(code.name, file, signature, code.description)->with_backward(rule);
+  }
+  if (is_transcript(code.formula)) {
+    Program program = normalize(replay(signature, code.formula, Format::Two));
+    return formula(code.name, file, signature, std::move(program), code.formula)
+        ->with_backward(rule);
+  }
+  Program program = torch_ops::deserialize(code.formula);
+  program.format = Format::One;
+  return formula(code.name, file, signature, std::move(program), "")->with_backward(rule);
 }
 
 }  // namespace torch_ops

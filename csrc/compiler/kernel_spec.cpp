@@ -3,52 +3,45 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/signature/bind.h"
-
 namespace torch_ops {
 namespace {
 
-bool has_ones(const Mask& mask) { return mask.find('1') != Mask::npos; }
-
 class KernelLister {
  public:
-  KernelLister(const Definition::Pointer& definition, Device device, bool jvp)
-      : definition_(definition), device_(device), jvp_(jvp) {}
+  KernelLister(const Definition::Pointer& definition, Device device, bool jvp, bool for_wheel)
+      : definition_(definition), device_(device), jvp_(jvp), for_wheel_(for_wheel) {}
 
   std::vector<KernelSpec> specs;
 
-  void add(const Routine* routine, Variant variant) {
-    KernelSpec spec{definition_, routine, std::move(variant), device_};
+  void add(const Routine* routine, Variant variant, std::string wheel_name = "") {
+    KernelSpec spec{definition_, routine, std::move(variant), device_, std::move(wheel_name)};
     if (keys_.insert(spec.key()).second) specs.push_back(std::move(spec));
   }
 
-  void add_with_derivatives(const Routine& routine, DType compute, const std::vector<DType>& dtypes,
-                            int order) {
-    add(&routine, dense_variant(routine, compute, dtypes));
-    if (order <= 0 || !has_ones(routine.real_inputs()) || !has_ones(routine.real_outputs())) return;
-    std::vector<const Routine*> derivatives{
-        &routine.vjp(routine.real_inputs(), routine.real_outputs())};
+  void add_with_derivatives(const Routine& routine, const DTypeBinding& dtypes, int order) {
+    add(&routine, dense_variant(definition_->signature(), routine, routine.usage(), dtypes),
+        for_wheel_ ? name_in_wheel(*definition_, routine, device_, dtypes) : "");
+    const Mask inputs = intersection(routine.real_inputs(), routine.usage().reads);
+    const Mask& outputs = routine.real_outputs();
+    if (order <= 0 || !has_any(inputs) || !has_any(outputs)) return;
+    std::vector<const Routine*> derivatives{&routine.vjp(inputs, outputs)};
     // Zeros cannot stand for the gradient of an unused output, since 0 * inf is NaN.
-    for (size_t k = 0; k < routine.output_count(); ++k) {
-      if (routine.real_outputs()[k] == '0') continue;
-      derivatives.push_back(&routine.vjp(routine.real_inputs(), only(k, routine.output_count())));
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      if (outputs[k] == '1') derivatives.push_back(&routine.vjp(inputs, only(k, outputs.size())));
     }
-    if (jvp_) derivatives.push_back(&routine.jvp(routine.real_inputs()));
-    for (size_t k = 0; jvp_ && k < routine.input_count(); ++k) {
-      if (routine.real_inputs()[k] == '0') continue;
-      derivatives.push_back(&routine.jvp(only(k, routine.input_count())));
+    if (jvp_) derivatives.push_back(&routine.jvp(inputs));
+    for (size_t k = 0; jvp_ && k < inputs.size(); ++k) {
+      if (inputs[k] == '1') derivatives.push_back(&routine.jvp(only(k, inputs.size())));
     }
     for (const Routine* derivative : derivatives) {
-      std::vector<DType> derived;
-      for (const size_t operand : derivative->parent_operands()) derived.push_back(dtypes[operand]);
-      add_with_derivatives(*derivative, compute, derived, order - 1);
+      add_with_derivatives(*derivative, dtypes, order - 1);
     }
   }
 
  private:
   const Definition::Pointer& definition_;
   Device device_;
-  bool jvp_;
+  bool jvp_, for_wheel_;
   std::set<std::string> keys_;
 };
 
@@ -71,9 +64,11 @@ std::vector<DTypeBinding> dtype_bindings(const Signature& signature,
 
 }  // namespace
 
+// Wheels of every format find a hand-written kernel by this key, so its form never changes.
 std::string KernelSpec::key() const {
-  std::string text = routine ? routine->hash() : definition->code_hash();
-  text += device == Device::Cpu ? ":cpu" : ":cuda";
+  if (!wheel_name.empty()) return key_in_wheel(wheel_name, routine->usage());
+  std::string text = routine ? "program." + routine->hash() : definition->code_hash();
+  text.append(":").append(device_name(device));
   if (routine) {
     text.append(":").append(dtype_name(variant.compute));
     text += "." + std::to_string(variant.batch_rank);
@@ -86,20 +81,36 @@ std::string KernelSpec::key() const {
   return text;
 }
 
-Variant dense_variant(const Routine& routine, DType compute, const std::vector<DType>& dtypes) {
-  Variant variant{compute, 0, {}};
-  for (size_t k = 0; k < routine.operands().size(); ++k) {
-    const bool batched = routine.operands()[k].batched;
-    variant.tensors.push_back({dtypes[k], batched, 0});
-    if (batched) variant.batch_rank = 1;
+std::string name_in_wheel(const Definition& definition, const Routine& routine, Device device,
+                          const DTypeBinding& dtypes) {
+  std::string name = definition.fingerprint() + routine.path() + ":" + device_name(device);
+  name.append(":").append(dtype_name(dtypes.compute));
+  for (const DType dtype : dtypes.groups) name.append(".").append(dtype_name(dtype));
+  return name;
+}
+
+std::string key_in_wheel(const std::string& name, const Usage& usage) {
+  return name + ":" + usage.reads + ":" + usage.writes;
+}
+
+Variant dense_variant(const Signature& signature, const Routine& routine, const Usage& usage,
+                      const DTypeBinding& dtypes) {
+  Variant variant{dtypes.compute, 0, {}};
+  const size_t inputs = signature.inputs.size();
+  for (const size_t position : usage.positions) {
+    const size_t k = routine.declared_operands()[position];
+    const TensorSpec& spec = k < inputs ? signature.inputs[k] : signature.outputs[k - inputs];
+    variant.tensors.push_back({dtypes.of(spec), spec.batched, 0});
+    if (spec.batched) variant.batch_rank = 1;
   }
   return variant;
 }
 
 std::vector<KernelSpec> list_kernels(const Definition::Pointer& definition, Device device,
-                                     const std::vector<DType>& dtypes, int order, bool jvp) {
+                                     const std::vector<DType>& dtypes, int order, bool jvp,
+                                     bool for_wheel) {
   const Signature& signature = definition->signature();
-  KernelLister lister(definition, device, jvp);
+  KernelLister lister(definition, device, jvp, for_wheel);
   if (definition->description().aten || !signature.has_shapes()) {
     lister.add(nullptr, {});
     return lister.specs;
@@ -109,18 +120,16 @@ std::vector<KernelSpec> list_kernels(const Definition::Pointer& definition, Devi
     if (dtypes.empty() || std::count(dtypes.begin(), dtypes.end(), dtype)) choices.push_back(dtype);
   }
   const bool is_derived = definition->backward().kind == BackwardRule::Kind::None;
-  for (const DTypeBinding& binding : dtype_bindings(signature, choices)) {
+  for (DTypeBinding& binding : dtype_bindings(signature, choices)) {
     Variant variant;
-    std::vector<DType> chosen;
     for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
       for (const TensorSpec& tensor : *tensors) {
-        chosen.push_back(binding.of(tensor));
-        variant.tensors.push_back({chosen.back()});
-        if (chosen.back() == TORCH_OPS_FLOAT64) variant.compute = TORCH_OPS_FLOAT64;
+        variant.tensors.push_back({binding.of(tensor)});
+        if (binding.of(tensor) == TORCH_OPS_FLOAT64) binding.compute = TORCH_OPS_FLOAT64;
       }
     }
     if (const Routine* routine = definition->routine()) {
-      lister.add_with_derivatives(*routine, variant.compute, chosen, is_derived ? order : 0);
+      lister.add_with_derivatives(*routine, binding, is_derived ? order : 0);
     } else {
       lister.add(nullptr, variant);
     }

@@ -5,6 +5,8 @@
 #include <array>
 
 #include "compiler/cuda/emit.h"
+#include "compiler/format1/format1.h"
+#include "compiler/formula/transcript.h"
 #include "compiler/print.h"
 #include "python/bindings.h"
 #include "runtime/define.h"
@@ -110,10 +112,10 @@ void bind_signature(py::module_& module) {
 }
 
 Held make_formula(std::string name, std::string file, const Signature& signature,
-                  const Program& traced) {
+                  const TracedProgram& traced) {
   try {
-    return held(
-        Definition::formula(std::move(name), std::move(file), signature, normalize(traced)));
+    return held(Definition::formula(std::move(name), std::move(file), signature, normalize(traced),
+                                    traced.transcript));
   } catch (const LimitError& error) {
     throw py::value_error(error.what());
   }
@@ -144,7 +146,7 @@ const Routine& routine_of(const Definition& definition) {
 std::optional<std::string> describe_gradient(const Definition& definition) {
   const Routine& routine = routine_of(definition);
   for (const Mask& mask : {routine.real_inputs(), routine.real_outputs()}) {
-    if (mask.find('1') == Mask::npos) return std::nullopt;
+    if (!has_any(mask)) return std::nullopt;
   }
   return describe(routine.vjp(routine.real_inputs(), routine.real_outputs()).program());
 }
@@ -157,6 +159,8 @@ void bind_definition(py::module_& module) {
                   [](const std::string& text) { return held(Definition::deserialize(text)); })
       .def("serialize", &Definition::serialize)
       .def("with_backward", &with_backward)
+      .def("in_format_1", [](const Definition& self) { return held(self.in_format_1()); })
+      .def("has_hash_in_any_format", &Definition::has_hash_in_any_format)
       .def("located", &Definition::located)
       .def("describe", [](const Definition& self) { return describe(routine_of(self).program()); })
       .def("describe_gradient", &describe_gradient)
@@ -164,11 +168,13 @@ void bind_definition(py::module_& module) {
       .def_property_readonly("file", &Definition::file)
       .def_property_readonly("hash", &Definition::hash)
       .def_property_readonly("code_hash", &Definition::code_hash)
+      .def_property_readonly("fingerprint", &Definition::fingerprint)
       .def_property_readonly("signature", &Definition::signature)
       .def_property_readonly("aten", [](const Definition& self) { return self.description().aten; })
       .def_property_readonly("is_formula",
                              [](const Definition& self) { return self.routine() != nullptr; });
   module.def("define", [](const Held& definition) { return define(definition); });
+  module.def("name_with_float_tensors", &name_with_float_tensors);
   module.def("digest", [](const std::string& bytes) { return digest(bytes); });
 }
 
@@ -211,6 +217,18 @@ void bind_kernels(py::module_& module) {
            })
       .def("describe", [](const KernelSpec& self) { return describe(program_of(self)); })
       .def_property_readonly("key", &KernelSpec::key)
+      .def_property_readonly("format_1_key",
+                             [](const KernelSpec& self) {
+                               if (self.routine == nullptr) return self.key();
+                               return format1::kernel_key(*self.routine, self.variant, self.device);
+                             })
+      .def_readonly("wheel_name", &KernelSpec::wheel_name)
+      .def_property_readonly("reads_and_writes",
+                             [](const KernelSpec& self) {
+                               routine_of(*self.definition);
+                               const Usage& usage = self.routine->usage();
+                               return std::pair(usage.reads, usage.writes);
+                             })
       .def_property_readonly("tensors", &tensors_of)
       .def_property_readonly("definition",
                              [](const KernelSpec& self) { return held(self.definition); })
@@ -218,9 +236,8 @@ void bind_kernels(py::module_& module) {
                              [](const KernelSpec& self) {
                                return self.routine ? self.routine->name() : self.definition->name();
                              })
-      .def_property_readonly(
-          "device",
-          [](const KernelSpec& self) { return self.device == Device::Cpu ? "cpu" : "cuda"; })
+      .def_property_readonly("device",
+                             [](const KernelSpec& self) { return device_name(self.device); })
       .def_property_readonly("dtypes", [](const KernelSpec& self) {
         std::vector<std::string_view> names;
         for (const TensorLayout& tensor : self.variant.tensors) {
@@ -228,10 +245,15 @@ void bind_kernels(py::module_& module) {
         }
         return names;
       });
-  module.def("list_kernels", [](const Held& definition, const std::string& device,
-                                const std::vector<std::string>& dtypes, int order, bool jvp) {
-    return list_kernels(definition, device_named(device), dtypes_named(dtypes), order, jvp);
-  });
+  module.def(
+      "list_kernels",
+      [](const Held& definition, const std::string& device, const std::vector<std::string>& dtypes,
+         int order, bool jvp, bool for_wheel) {
+        return list_kernels(definition, device_named(device), dtypes_named(dtypes), order, jvp,
+                            for_wheel);
+      },
+      py::arg("definition"), py::arg("device"), py::arg("dtypes"), py::arg("order"), py::arg("jvp"),
+      py::arg("for_wheel") = false);
   module.def("load_kernels", &load_kernels);
 }
 

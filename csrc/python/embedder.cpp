@@ -72,6 +72,11 @@ class PythonEmbedder final : public Embedder {
     return answers.attr("vmap_level")().cast<int64_t>();
   }
 
+  bool is_tracing_to_store() override {
+    const py::gil_scoped_acquire gil;
+    return answers.attr("is_tracing_to_store")().cast<bool>();
+  }
+
   void note_tracing(const Function& function) override {
     const py::gil_scoped_acquire gil;
     answers.attr("note_tracing")(function.definition()->name());

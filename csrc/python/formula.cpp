@@ -1,6 +1,4 @@
 // The formula builder for the tracer, and programs for the tests of the compiler.
-#include "compiler/formula/formula.h"
-
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -8,7 +6,7 @@
 #include <optional>
 
 #include "compiler/compile.h"
-#include "compiler/formula/declare.h"
+#include "compiler/formula/transcript.h"
 #include "compiler/interpret.h"
 #include "compiler/print.h"
 #include "compiler/serialize.h"
@@ -20,29 +18,30 @@ namespace {
 
 // Python may keep either handle after its trace has ended.
 struct NodeHandle {
-  std::shared_ptr<const Formula> owner;
-  Value value;
+  std::shared_ptr<const Transcriber> owner;
+  Term term;
+
+  Value value() const { return owner->value(term); }
 };
 
 struct TensorHandle {
-  std::shared_ptr<const Formula> owner;
-  Indexable tensor;
+  std::shared_ptr<const Transcriber> owner;
+  Term term;
+
+  const Indexable& tensor() const { return owner->tensor(term); }
 };
 
-// A Python bool, int or float, or a NodeHandle.
-using Term = py::object;
-using Terms = std::vector<Term>;
+// Each is a Python bool, int or float, or a NodeHandle.
+using Operands = std::vector<py::object>;
 using Rules = std::vector<py::object>;
 
-py::object to_python(const std::shared_ptr<const Formula>& owner, Value value) {
-  return py::cast(NodeHandle{owner, value});
-}
-
 // A fixed size is a Python int, so that Python can loop over it.
-py::tuple shape_of(const std::shared_ptr<const Formula>& owner, const Values& sizes) {
+py::tuple shape_of(const TensorHandle& handle) {
   py::list shape;
-  for (Value size : sizes) {
-    shape.append(size.is_constant() ? py::int_(size.integer()) : to_python(owner, size));
+  for (const Value size : handle.tensor().shape) {
+    const Term term{Term::Kind::Size, handle.term.number, static_cast<int64_t>(shape.size())};
+    shape.append(size.is_constant() ? py::object(py::int_(size.integer()))
+                                    : py::cast(NodeHandle{handle.owner, term}));
   }
   return shape;
 }
@@ -61,17 +60,22 @@ std::vector<Boundary> boundaries_of(const Rules& rules) {
   return boundaries;
 }
 
-bool is_real(const Term& term) {
-  return py::isinstance<NodeHandle>(term) ? term.cast<NodeHandle&>().value.type() == Type::Real
-                                          : py::isinstance<py::float_>(term);
+bool is_real(const py::object& operand) {
+  return py::isinstance<NodeHandle>(operand)
+             ? operand.cast<NodeHandle&>().value().type() == Type::Real
+             : py::isinstance<py::float_>(operand);
 }
 
+Term integer(int64_t number) { return {Term::Kind::Int, number}; }
+
+// Turns Python's objects into calls of the language.
 class Builder {
  public:
   explicit Builder(const Signature& signature)
-      : signature_(signature), formula_(std::make_shared<Formula>(declare(signature))) {}
+      : signature_(signature),
+        transcriber_(std::make_shared<Transcriber>(signature, Format::Two)) {}
 
-  Program program() { return formula_->program(); }
+  TracedProgram program() { return {transcriber_->program(), transcriber_->transcript()}; }
   bool has_shapes() { return signature_.has_shapes(); }
 
   // Each parameter's name, its index, and the number of its named axes or None for an attribute.
@@ -91,123 +95,122 @@ class Builder {
     return ranks;
   }
 
-  NodeHandle attribute(int64_t position) {
-    return node(graph().attribute(position, formula_->program().attributes.at(position).type));
+  NodeHandle attribute(int64_t position) { return node({"attribute", "", {integer(position)}}); }
+
+  TensorHandle input(int64_t position, const Rules& rules) {
+    return tensor({"input", "", {integer(position)}, {}, boundaries_of(rules)});
   }
 
-  TensorHandle input(size_t position, const Rules& rules) {
-    return {formula_, formula_->input(position, boundaries_of(rules))};
-  }
-
-  TensorHandle stage(const std::string& name, const Terms& shape, const Rules& rules,
+  TensorHandle stage(const std::string& name, const Operands& shape, const Rules& rules,
                      const py::function& function) {
-    return {formula_, formula_->stage(name, values(shape), boundaries_of(rules), body(function))};
+    return tensor({"stage", name, {}, terms(shape), boundaries_of(rules)}, body(function));
   }
 
-  TensorHandle scatter_add(const std::string& name, const Terms& shape, const Rules& rules,
-                           const Terms& ends, const py::function& function) {
-    const auto contribute = [&](const Values& indices) {
-      Values parts = values(call_with(function, indices).cast<Terms>());
-      const Value added = parts.back();
-      parts.pop_back();
-      return Contribution{parts, added};
-    };
-    return {formula_, formula_->scatter_add(name, values(shape), boundaries_of(rules),
-                                            extents(ends), contribute)};
+  // `ends` holds each range's start, then its stop.
+  TensorHandle scatter_add(const std::string& name, const Operands& shape, const Rules& rules,
+                           const Operands& ends, const py::function& function) {
+    return tensor(
+        {"scatter_add", name, terms(ends), terms(shape), boundaries_of(rules)},
+        [&](const Terms& indices) { return terms(call_with(function, indices).cast<Operands>()); });
   }
 
-  TensorHandle table(const Terms& shape, const Rules& rules, const Terms& elements) {
-    return {formula_, formula_->table(values(shape), boundaries_of(rules), operands(elements))};
+  TensorHandle table(const Operands& shape, const Rules& rules, const Operands& elements) {
+    return tensor({"table", "", promoted_together(elements), terms(shape), boundaries_of(rules)});
   }
 
-  NodeHandle call(const std::string& operation, const Terms& terms) {
-    return node(formula_->call(operation, operands(terms, operation == "div")));
+  NodeHandle call(const std::string& operation, const Operands& operands) {
+    return node({"apply", operation, promoted_together(operands, operation == "div")});
   }
 
-  NodeHandle read(const TensorHandle& tensor, const Terms& indices) {
-    return node(formula_->read(own(tensor), values(indices)));
+  NodeHandle read(const TensorHandle& handle, const Operands& indices) {
+    Terms arguments = terms(indices);
+    arguments.insert(arguments.begin(), own(handle));
+    return node({"read", "", std::move(arguments)});
   }
 
-  NodeHandle reduce(Combine combine, const Terms& ends, const py::function& function) {
-    return node(formula_->reduce(combine, extents(ends), body(function)));
+  NodeHandle reduce(Combine combine, const Operands& ends, const py::function& function) {
+    const char* extreme = combine == Combine::Max ? "amax" : "amin";
+    return node({combine == Combine::Add ? "sum" : extreme, "", terms(ends)}, body(function));
   }
 
-  NodeHandle position_of(Combine extreme, const Terms& ends, const py::function& function) {
-    return node(formula_->position_of(extreme, extents(ends).at(0), body(function)));
+  NodeHandle position_of(Combine extreme, const Operands& ends, const py::function& function) {
+    return node({extreme == Combine::Max ? "argmax" : "argmin", "", terms(ends)}, body(function));
   }
 
-  void define_output(size_t position, const py::function& function) {
-    formula_->define_output(position, body(function));
+  void define_output(int64_t position, const py::function& function) {
+    transcriber_->run({"output", "", {integer(position)}}, body(function));
   }
 
-  void copy_to_output(size_t position, const TensorHandle& tensor) {
-    formula_->copy_to_output(position, own(tensor));
+  void copy_to_output(int64_t position, const TensorHandle& handle) {
+    transcriber_->run({"copy", "", {integer(position), own(handle)}});
   }
 
-  void append_output(const std::string& name, const Term& term) {
-    formula_->append_output(name, value(term));
+  void append_output(const std::string& name, const py::object& operand) {
+    transcriber_->run({"append", name, {term(operand)}});
   }
 
  private:
-  Graph& graph() const { return *formula_->program().graph; }
-  NodeHandle node(Value value) const { return {formula_, value}; }
-
-  const Indexable& own(const TensorHandle& handle) const {
-    if (handle.owner != formula_) {
-      throw FormulaTypeError(handle.tensor.name +
-                             " was kept from another formula's trace: make it again here, or pass "
-                             "it in as a parameter");
-    }
-    return handle.tensor;
+  NodeHandle node(const LanguageCall& call, const Transcriber::Body& body = {}) {
+    return {transcriber_, {Term::Kind::Value, transcriber_->run(call, body)}};
   }
 
-  Value value(const Term& term, bool meets_real = false) const {
-    if (py::isinstance<NodeHandle>(term)) return term.cast<NodeHandle&>().value;
-    if (py::isinstance<py::bool_>(term)) return graph().boolean(term.cast<bool>());
-    if (py::isinstance<py::int_>(term)) {
+  TensorHandle tensor(const LanguageCall& call, const Transcriber::Body& body = {}) {
+    return {transcriber_, {Term::Kind::Tensor, transcriber_->run(call, body)}};
+  }
+
+  Term own(const TensorHandle& handle) const {
+    if (handle.owner == transcriber_) return handle.term;
+    throw FormulaTypeError(handle.tensor().name +
+                           " was kept from another formula's trace: make it again here, or pass "
+                           "it in as a parameter");
+  }
+
+  Term own(const NodeHandle& handle) const {
+    if (handle.owner == transcriber_) return handle.term;
+    throw FormulaTypeError(
+        "this value was kept from another formula's trace: compute it again here, or pass it in "
+        "as a parameter");
+  }
+
+  Term term(const py::object& operand, bool meets_real = false) const {
+    if (py::isinstance<NodeHandle>(operand)) return own(operand.cast<NodeHandle&>());
+    if (py::isinstance<py::bool_>(operand)) return {Term::Kind::Bool, operand.cast<bool>() ? 1 : 0};
+    if (py::isinstance<py::int_>(operand)) {
       int overflow = 0;
-      const int64_t number = PyLong_AsLongLongAndOverflow(term.ptr(), &overflow);
-      if (overflow == 0) return graph().integer(number);
+      const int64_t number = PyLong_AsLongLongAndOverflow(operand.ptr(), &overflow);
+      if (overflow == 0) return integer(number);
       if (!meets_real) {
         throw std::invalid_argument(
             "integers in a formula are int64, and this one does not fit: write it as a float");
       }
     }
-    return graph().real(py::float_(term));
+    return Term::real(py::float_(operand));
   }
 
-  Values values(const Terms& terms, bool meets_real = false) const {
-    Values converted;
-    for (const Term& term : terms) converted.push_back(value(term, meets_real));
+  Terms terms(const Operands& operands, bool meets_real = false) const {
+    Terms converted;
+    for (const py::object& operand : operands) converted.push_back(term(operand, meets_real));
     return converted;
   }
 
-  // Terms that will be promoted together.
-  Values operands(const Terms& terms, bool to_real = false) const {
-    return values(terms, to_real || std::any_of(terms.begin(), terms.end(), is_real));
+  Terms promoted_together(const Operands& operands, bool to_real = false) const {
+    return terms(operands, to_real || std::any_of(operands.begin(), operands.end(), is_real));
   }
 
-  // `ends` holds each range's start, then its stop.
-  std::vector<Extent> extents(const Terms& ends) const {
-    std::vector<Extent> ranges;
-    for (size_t k = 0; k + 1 < ends.size(); k += 2) {
-      ranges.push_back({value(ends[k]), value(ends[k + 1])});
-    }
-    return ranges;
-  }
-
-  py::object call_with(const py::function& function, const Values& indices) const {
+  py::object call_with(const py::function& function, const Terms& indices) const {
     py::list nodes;
-    for (Value index : indices) nodes.append(node(index));
+    for (const Term& index : indices) nodes.append(NodeHandle{transcriber_, index});
     return function(nodes);
   }
 
-  Formula::Body body(const py::function& function) const {
-    return [this, &function](const Values& indices) { return value(call_with(function, indices)); };
+  Transcriber::Body body(const py::function& function) const {
+    return [this, &function](const Terms& indices) {
+      return Terms{term(call_with(function, indices))};
+    };
   }
 
   Signature signature_;
-  std::shared_ptr<Formula> formula_;
+  std::shared_ptr<Transcriber> transcriber_;
 };
 
 // While defining, a limit is a ValueError; elsewhere it is a RuntimeError.
@@ -279,6 +282,8 @@ void bind_program(py::module_& module) {
                      Flags present) { return as_tuple(vjp(program, needed, present)); })
       .def("jvp",
            [](const Program& program, Flags present) { return as_tuple(jvp(program, present)); });
+  py::class_<TracedProgram, Program>(module, "TracedProgram")
+      .def_readonly("transcript", &TracedProgram::transcript);
 }
 
 }  // namespace
@@ -299,14 +304,12 @@ void bind_formula(py::module_& module) {
       .value("min", Combine::Min);
 
   py::class_<NodeHandle>(module, "FormulaNode").def("__str__", [](const NodeHandle& node) {
-    return describe(node.owner->program(), node.value);
+    return describe(node.owner->program(), node.value());
   });
 
   py::class_<TensorHandle>(module, "FormulaTensor")
-      .def_property_readonly("name", [](const TensorHandle& self) { return self.tensor.name; })
-      .def_property_readonly("shape", [](const TensorHandle& self) {
-        return shape_of(self.owner, self.tensor.shape);
-      });
+      .def_property_readonly("name", [](const TensorHandle& self) { return self.tensor().name; })
+      .def_property_readonly("shape", &shape_of);
 
   module.def("check_boundaries", [](const Rules& rules) { boundaries_of(rules); });
 

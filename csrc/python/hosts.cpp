@@ -88,9 +88,10 @@ void bind_hosts(py::module_& module) {
   py::class_<Operation, std::shared_ptr<Operation>>(module, "HostOperation")
       .def(py::init<std::shared_ptr<Definition>, std::string>(), py::arg("definition"),
            py::arg("derivative") = "")
-      .def_property_readonly(
-          "derivative",
-          [](const Operation& self) { return self.is_derivative() ? self.routine()->path() : ""; })
+      .def_property_readonly("derivative",
+                             [](const Operation& self) {
+                               return self.is_derivative() ? stored_path(*self.routine()) : "";
+                             })
       .def_property_readonly("has_rule",
                              [](const Operation& self) {
                                return self.definition()->backward().kind !=

@@ -118,7 +118,13 @@ class CallNode final : public compat::Node {
     Tensors tensors(tape_.saved.size());
     const SavedVariable* next = saved_.data();
     for (size_t k = 0; k < tensors.size(); ++k) {
-      if (tape_.saved[k] == '1') tensors[k] = next++->unpack(getptr());
+      if (tape_.saved[k] == '0') continue;
+      try {
+        tensors[k] = next++->unpack(getptr());
+      } catch (const c10::Error&) {
+        // A spare input may have been changed in place since, and is then left out.
+        if (k >= tape_.spare.size() || tape_.spare[k] == '0') throw;
+      }
     }
     return tensors;
   }
@@ -150,7 +156,7 @@ void push_tangents(const Call& call, const TensorLists& results) {
   Call primal = call;
   Tensors seeds;
   for (at::Tensor& input : primal.inputs.flat) {
-    seeds.push_back(input._fw_grad(0));
+    seeds.push_back(input.defined() ? input._fw_grad(0) : at::Tensor());
     if (seeds.back().defined()) input = input._fw_primal(0);
   }
   const std::vector<at::Tensor> found = tangents(primal, results, seeds);

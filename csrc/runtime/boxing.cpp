@@ -4,6 +4,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace torch_ops {
 namespace {
@@ -58,7 +59,8 @@ struct Packer {
   }
 
   void attribute(ParameterType type, const c10::IValue& value) {
-    if (type == ParameterType::Float) return reals.push_back(value.toDouble());
+    if (type == ParameterType::Float)
+      return reals.push_back(value.isTensor() ? 0 : value.toDouble());
     if (type == ParameterType::Int) return integers.push_back(value.toSymInt());
     if (type == ParameterType::Bool) return count(value.toBool());
     if (type == ParameterType::String) return sequence(value.toStringRef());
@@ -85,6 +87,7 @@ class Unpacker {
       : integers_(std::move(integers)), reals_(std::move(reals)) {}
 
   const c10::SymInt& integer() { return integers_.at(next_integer_++); }
+  bool has_integers() const { return next_integer_ < integers_.size(); }
   double real() { return reals_.at(next_real_++); }
   int64_t count() { return integer().expect_int(); }
 
@@ -160,6 +163,16 @@ std::pair<c10::List<at::Tensor>, Shape<int64_t>> ungroup(const TensorLists& list
     }
   }
   return {tensors, lengths};
+}
+
+Shape<int64_t> lengths_of_all_inputs(const Function::Pinned& pinned, const Shape<int64_t>& listed) {
+  const Mask& mask = pinned.listed_inputs;
+  TORCH_CHECK(static_cast<int64_t>(listed.size()) == std::count(mask.begin(), mask.end(), '1'),
+              pinned.function->located("the tensors of this call do not fit it"));
+  Shape<int64_t> lengths;
+  const int64_t* next = listed.data();
+  for (const char is_listed : mask) lengths.push_back(is_listed == '1' ? *next++ : 0);
+  return lengths;
 }
 
 // Then the results end in an empty tensor, whose shape is 0 and the length of each.
@@ -264,19 +277,23 @@ TensorLists visible_outputs(const Function& function, TensorLists results) {
 
 Call pop_pinned_arguments(Stack& stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, 4);
-  const Function& function = Function::with_key(arguments[0].toStringView());
+  const Function::Pinned& pinned = Function::with_key(arguments[0].toStringView());
+  const Function& function = *pinned.function;
   Unpacker unpacker(arguments[2].toSymIntVector(), arguments[3].toDoubleVector());
   Call call(function);
-  const Shape<int64_t> lengths = concrete(unpacker.sequence());
-  TORCH_CHECK(lengths.size() == function.input_count(),
-              function.located("the tensors of this call do not fit it"));
-  call.inputs = regroup(arguments[1].toTensorVector(), lengths, function.specs());
+  const Shape<int64_t> lengths = lengths_of_all_inputs(pinned, concrete(unpacker.sequence()));
+  const std::vector<at::Tensor> tensors = arguments[1].toTensorVector();
+  call.inputs = regroup(tensors, lengths, function.specs());
   for (const Parameter& parameter : function.signature().attributes) {
     call.attributes.push_back(unpacker.attribute(parameter.type));
   }
   if (function.has_derived_gradient()) {
     call.frame = unpacker.frame(function);
     check_frame(call);
+  }
+  for (size_t next = std::accumulate(lengths.begin(), lengths.end(), size_t{0});
+       unpacker.has_integers(); ++next) {
+    call.attributes.at(unpacker.count()) = tensors.at(next);
   }
   torch::jit::drop(stack, 4);
   return call;
@@ -291,6 +308,11 @@ void push_pinned_arguments(const Call& call, Stack& stack) {
     packer.attribute(parameter.type, call.attributes[parameter.index]);
   }
   if (function.has_derived_gradient()) packer.frame(call.frame.value());
+  for (size_t k = 0; k < call.attributes.size(); ++k) {
+    if (!call.attributes[k].isTensor()) continue;
+    packer.count(k);
+    tensors.push_back(call.attributes[k].toTensor());
+  }
   // This constructor makes a list of plain integers unless one is symbolic.
   const std::vector<c10::SymInt> integers = packer.integers.vec();
   torch::jit::push(stack, function.key(), std::move(tensors), c10::SymIntArrayRef(integers),

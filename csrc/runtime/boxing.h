@@ -24,7 +24,8 @@ TensorLists visible_outputs(const Function& function, TensorLists results);
 // As in kPinnedSchema, the one operator that can call any Function. It is pinned to a definition,
 // so a traced backward survives a redefinition; and it is always registered, so a graph from
 // torch.compile's cache runs in a process that has derived nothing yet. It changes no input: its
-// results are all the outputs, then the new value of each mutated input.
+// results are all the outputs, then the new value of each mutated input. Floats that are given as
+// tensors come last among `tensors`, and their positions last among `integers`.
 inline constexpr const char* kPinnedSchema =
     "call(str key, Tensor[] tensors, SymInt[] integers, float[] reals) -> Tensor[]";
 

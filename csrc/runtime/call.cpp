@@ -158,6 +158,7 @@ void check_frame(const Call& call) {
         check_fits(spec, view_of(frame.outputs[k - function.input_count()]), frame, evaluator);
         continue;
       }
+      if (function.is_derivative() && !call.inputs.flat[k].defined()) continue;
       const TensorInfo<c10::SymInt> input = describe_input(spec, call.inputs.flat[k]);
       check_fits(spec, {input.sizes, static_cast<size_t>(input.rank)}, frame, evaluator);
     }
@@ -187,6 +188,12 @@ at::Device device_of(const Call& call) {
   const bool is_fake =
       c10::impl::tls_local_dispatch_key_set().included_.has(c10::DispatchKey::Meta);
   return is_fake ? at::kMeta : at::kCPU;
+}
+
+Mask defined_among(at::TensorList tensors) {
+  Mask mask;
+  for (const at::Tensor& tensor : tensors) mask += tensor.defined() ? '1' : '0';
+  return mask;
 }
 
 bool are_plain(at::TensorList tensors) {

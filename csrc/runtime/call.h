@@ -77,9 +77,9 @@ struct Call {
   explicit Call(const Function& function) : function(&function) {}
 
   const Function* function;
-  TensorLists inputs;
-  c10::SmallVector<c10::IValue, 2> attributes;
-  std::optional<Frame> frame;  // never without shapes
+  TensorLists inputs;  // a derivative may lack those that its kernel does not read
+  c10::SmallVector<c10::IValue, 2> attributes;  // torch.compile may give a float as a tensor
+  std::optional<Frame> frame;                   // never without shapes
 };
 
 [[noreturn]] void raise(const Function& function, std::string_view message);
@@ -104,6 +104,8 @@ void check_frame(const Call& call);
 
 // Where the call runs. A tensor with no axes may be on the CPU instead.
 at::Device device_of(const Call& call);
+
+Mask defined_among(at::TensorList tensors);
 
 // Whether no mode, transform or subclass would see a call on these, so that it may skip the
 // dispatcher.

@@ -16,6 +16,10 @@ AxisOrder symbolic_order(const Call& call) {
   if (routine == nullptr) return {};
   SmallVector<TensorInfo<c10::SymInt>> inputs;
   for (const at::Tensor& tensor : call.inputs.flat) {
+    if (!tensor.defined()) {
+      inputs.push_back({});
+      continue;
+    }
     inputs.push_back(
         {tensor.sym_sizes().data(), tensor.sym_strides().data(), static_cast<int>(tensor.dim())});
   }
@@ -41,7 +45,9 @@ TensorLists meta_outputs(const Call& call) {
 Stack arguments_of(const Call& call) {
   Stack arguments;
   if (call.function->is_derivative()) {
-    arguments.assign(call.inputs.flat.begin(), call.inputs.flat.end());
+    for (const at::Tensor& input : call.inputs.flat) {
+      if (input.defined()) arguments.emplace_back(input);
+    }
     arguments.insert(arguments.end(), call.attributes.begin(), call.attributes.end());
   } else {
     push_arguments(call, arguments);
@@ -70,6 +76,9 @@ TensorLists compute_in_place(Call& call) {
   bind(call);
   const at::Device device = device_of(call);
   if (device.is_meta()) return run_on_meta(call);
+  for (c10::IValue& attribute : call.attributes) {
+    if (attribute.isTensor()) attribute = attribute.toTensor().item<double>();
+  }
   if (function.mutates()) check_overlaps(call);
   const SerialIfForked serial;
   const auto run = [&] {

@@ -14,8 +14,12 @@ TensorLists compute(Call& call);
 // Raises if a mutated input overlaps itself, or partly overlaps another argument.
 void check_overlaps(const Call& call);
 
-// Whether a wheel holds the formula's dense kernel for the call's dtypes.
-bool is_prebuilt(const Call& call);
+// A wheel's kernel for `function`, which is the call's formula or one of its derivatives, in the
+// call's dtypes. Null if no wheel has it.
+const Function::WheelLookup* find_in_wheels(const Function& function, const Call& call);
+
+// The same for the call itself, unless that kernel reads an input that the call lacks.
+const Function::WheelLookup* find_in_wheels(const Call& call);
 
 // The parts of `compute_in_place`. The call has been bound.
 TensorLists run_formula(const Call& call, at::Device device);

@@ -1,5 +1,6 @@
 #include "runtime/define.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -40,6 +41,16 @@ Operator& operator_named(const std::string& registered_name, const Function& fun
 
 }  // namespace
 
+std::string name_with_float_tensors(const Definition& definition) {
+  const Signature& signature = definition.signature();
+  const auto is_float = [](const Parameter& other) { return other.type == ParameterType::Float; };
+  if (!signature.has_shapes() ||
+      std::none_of(signature.attributes.begin(), signature.attributes.end(), is_float)) {
+    return "";
+  }
+  return definition.name() + "_" + digest("float tensors" + schema_of(signature)).substr(24);
+}
+
 std::string define(const Definition::Pointer& definition) {
   static auto& all_versions = *new std::map<std::string, Versions>;
   const Function& function = Function::of(definition);
@@ -52,19 +63,27 @@ std::string define(const Definition::Pointer& definition) {
   std::vector<Operator*> current;
   if (is_first) current.push_back(&operator_named(definition->name(), function, schema));
   current.push_back(&operator_named(suffixed, function, schema));
+  if (const std::string twin = name_with_float_tensors(*definition); !twin.empty()) {
+    current.push_back(
+        &operator_named(twin, function, schema_with_float_tensors(definition->signature())));
+  }
   if (is_first) versions.first_schema = schema;
 
   for (Operator* op : current) op->current.store(&function);
-  if (versions.current != current) {
-    for (Operator* op : versions.current) op->current.store(nullptr);
+  for (Operator* op : versions.current) {
+    if (std::count(current.begin(), current.end(), op) == 0) op->current.store(nullptr);
   }
   versions.current = current;
   function.make_current();
   return is_first ? definition->name() : suffixed;
 }
 
-void define_serialized(const std::string& definition) {
-  define(Definition::deserialize(definition));
+void define_serialized(const std::string& text) {
+  const Definition::Pointer stored = Definition::deserialize(text);
+  // Python's own definition also has the rules that are written in Python.
+  const Function* current = Function::current(stored->name());
+  if (current != nullptr && current->definition()->has_hash_in_any_format(stored->hash())) return;
+  define(stored);
 }
 
 const Operator& find_operator(const std::string& name) {

@@ -12,6 +12,10 @@ namespace torch_ops {
 // std::invalid_argument, and then changes nothing.
 std::string define(const Definition::Pointer& definition);
 
-void define_serialized(const std::string& definition);
+// The operator that `define` also registered with `schema_with_float_tensors`, or "" if there is no
+// float, or no shape string to say that the outputs' shapes do not depend on one.
+std::string name_with_float_tensors(const Definition& definition);
+
+void define_serialized(const std::string& text);
 
 }  // namespace torch_ops

@@ -30,6 +30,8 @@ class Embedder {
   // The level of the vmap that is being processed. The header that declares it needs a library that
   // some builds of PyTorch lack.
   virtual int64_t vmap_level();
+  // Whether this thread's calls go into a graph that may be saved, and opened by a later release.
+  virtual bool is_tracing_to_store() { return false; }
   // Comes before each call on meta or fake tensors.
   virtual void note_tracing(const Function& /*function*/) {}
   virtual void observe(const Observation& /*observation*/) {}

@@ -8,7 +8,30 @@ namespace torch_ops {
 namespace {
 
 GrowingMap<Function> functions_by_hash_and_file;
-GrowingMap<const Function*> functions_by_key;
+
+GrowingList<const Function*>& functions_named(std::string_view name) {
+  static GrowingMap<GrowingList<const Function*>> functions;
+  return functions.find_or_add(name, [] { return GrowingList<const Function*>(); });
+}
+
+// A program with no Python knows the operators of a wheel of format 1 only by their hashes there.
+std::string key_of(const Definition& definition) {
+  const bool is_old = prebuilt::is_in_format_1_wheel(definition);
+  return definition.name() + "@" + (is_old ? definition.in_format_1()->hash() : definition.hash());
+}
+
+// A definition that has its transcript comes first, since it is built with every later fix.
+const Function* find_definition(std::string_view name, std::string_view hash) {
+  GrowingList<const Function*>& named = functions_named(name);
+  const Function* const* found = named.find([&](const Function* function) {
+    const Definition& definition = *function->definition();
+    return definition.format() != Format::One && definition.has_hash_in_any_format(hash);
+  });
+  if (found == nullptr) {
+    found = named.find([&](const Function* other) { return other->definition()->hash() == hash; });
+  }
+  return found != nullptr ? *found : nullptr;
+}
 
 std::atomic<const Function*>& current_function(const std::string& name) {
   static GrowingMap<std::atomic<const Function*>> functions;
@@ -82,7 +105,7 @@ std::vector<BackwardArgument> match_rule(const Definition& forward, const Defini
 Function::Function(Definition::Pointer definition)
     : definition_(std::move(definition)),
       routine_(definition_->routine()),
-      key_(definition_->name() + "@" + definition_->hash()),
+      key_(key_of(*definition_)),
       input_count_(signature().inputs.size()) {
   for (const auto* tensors : {&signature().inputs, &signature().outputs}) {
     for (const TensorSpec& spec : *tensors) {
@@ -97,13 +120,11 @@ Function::Function(Definition::Pointer definition)
   }
 }
 
-// The key ends in the derivative's own hash, so that a stored graph is refused, and not misread, by
-// a release that derives differently.
 Function::Function(const Function& parent, const Routine& routine)
     : definition_(parent.definition_),
       routine_(&routine),
-      key_(definition_->name() + "@" + definition_->hash() + routine.path() + "#" +
-           routine.hash().substr(0, 8)),
+      key_(parent.key_.substr(0, parent.key_.find(':', parent.key_.find('@'))) +
+           stored_path(routine)),
       input_count_(routine.input_count()) {
   for (const size_t operand : routine.parent_operands()) specs_.push_back(parent.specs_[operand]);
 }
@@ -111,31 +132,47 @@ Function::Function(const Function& parent, const Routine& routine)
 const Function& Function::of(const Definition::Pointer& definition) {
   const Function& function = functions_by_hash_and_file.find_or_add(
       definition->hash() + definition->file(), [&] { return Function(definition); });
-  functions_by_key.find_or_add(function.key(), [&] { return &function; });
+  functions_named(definition->name())
+      .find_or_add([&](const Function* known) { return known == &function; },
+                   [&] { return &function; });
   return function;
 }
 
-const Function& Function::with_key(std::string_view key) {
-  if (const auto* known = functions_by_key.find(key)) return **known;
-  const size_t path = std::min(key.find('/'), key.size());
-  if (const auto* root = functions_by_key.find(key.substr(0, path)); root && (*root)->routine_) {
-    std::vector<const Routine*> steps;
-    const Routine* routine = &(*root)->routine_->follow(key.substr(path, key.find('#') - path));
-    for (; routine->parent() != nullptr; routine = routine->parent()) steps.push_back(routine);
-    const Function* function = *root;
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-      function = &function->derivative(**step);
-    }
-    if (function->key() == key) return *functions_by_key.find_or_add(key, [&] { return function; });
+const Function* Function::current(const std::string& name) { return current_function(name).load(); }
+
+// A key is "<name>@<hash>", and for a derivative its stored path.
+Function::Pinned Function::resolve(std::string_view key) {
+  const size_t at = std::min(key.find('@'), key.size());
+  const size_t path_start = std::min(key.find_first_of(":/", at), key.size());
+  const std::string_view path = key.substr(path_start);
+  const Function* root =
+      at < key.size() ? find_definition(key.substr(0, at), key.substr(at + 1, path_start - at - 1))
+                      : nullptr;
+  if (root == nullptr || (!path.empty() && root->routine_ == nullptr)) {
+    throw std::runtime_error("this graph calls " + std::string(key) +
+                             ", a definition that this process does not have. Import the module "
+                             "that defines the operator or, if that has changed, trace again");
   }
-  throw std::runtime_error("this graph calls " + std::string(key) +
-                           ", a definition that this process does not have. Import the module "
-                           "that defines the operator or, if that has changed, trace again");
+  if (path.empty()) return {root, Mask(root->input_count_, '1')};
+  const Function& function = root->derivative(follow_stored_path(*root->definition_, path));
+  if (!is_path_of_format_1(path)) return {&function, Mask(function.input_count_, '1')};
+
+  const Function& old_root = of(root->definition_->in_format_1());
+  const Function& old = old_root.derivative(old_root.routine_->follow(function.routine_->path()));
+  const Mask& listed = old.routine_->usage().reads;
+  return {is_subset(function.routine_->usage().reads, listed) ? &function : &old, listed};
+}
+
+const Function::Pinned& Function::with_key(std::string_view key) {
+  static GrowingMap<Pinned> known;
+  return known.find_or_add(key, [&] { return resolve(key); });
 }
 
 void Function::make_current() const { current_function(definition_->name()).store(this); }
 
 const Function& Function::derivative(const Routine& routine) const {
+  if (&routine == routine_) return *this;
+  if (routine.parent() != routine_) return derivative(*routine.parent()).derivative(routine);
   return derivatives_.find_or_add([&](const Function& known) { return known.routine_ == &routine; },
                                   [&] { return Function(*this, routine); });
 }

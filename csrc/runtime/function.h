@@ -9,6 +9,7 @@
 #include "compiler/kernel_spec.h"
 #include "compiler/signature/backward.h"
 #include "runtime/growing.h"
+#include "runtime/prebuilt.h"
 
 namespace torch_ops {
 
@@ -31,7 +32,14 @@ std::vector<BackwardArgument> match_rule(const Definition& forward, const Defini
 class Function {
  public:
   static const Function& of(const Definition::Pointer& definition);
-  static const Function& with_key(std::string_view key);  // throws std::runtime_error
+  static const Function* current(const std::string& name);  // null if there is none
+
+  // What a graph's call means by a key. Graphs of format 1 list only the inputs that they read.
+  struct Pinned {
+    const Function* function;
+    Mask listed_inputs;
+  };
+  static const Pinned& with_key(std::string_view key);  // throws std::runtime_error
 
   // The one that its name stands for from now on, also as another operator's backward.
   void make_current() const;
@@ -40,7 +48,7 @@ class Function {
   const Signature& signature() const { return definition_->signature(); }
   const Routine* routine() const { return routine_; }  // null if it is hand-written
   const std::string& name() const { return routine_ ? routine_->name() : definition_->name(); }
-  const std::string& key() const { return key_; }  // the same in every process
+  const std::string& key() const { return key_; }  // the same in every process and release
 
   // For each input and then each output, the declared tensor whose shape and dtype it has.
   const std::vector<const TensorSpec*>& specs() const { return specs_; }
@@ -63,11 +71,12 @@ class Function {
   struct Kernel {
     Device device;
     Variant variant;
-    const torch_ops_entry* entry;  // null if a wheel's dense kernel stands in
+    const torch_ops_entry* entry;
   };
   struct WheelLookup {
     uint64_t dtypes_and_device;
-    bool found;
+    const prebuilt::FormulaKernel* kernel;                       // null if no wheel has one
+    mutable std::atomic<const torch_ops_entry*> entry{nullptr};  // once it has run
   };
   mutable GrowingList<Kernel> kernels;
   mutable GrowingList<WheelLookup> wheel_lookups;
@@ -75,7 +84,8 @@ class Function {
  private:
   explicit Function(Definition::Pointer definition);
   Function(const Function& parent, const Routine& routine);
-  const Function& derivative(const Routine& routine) const;
+  const Function& derivative(const Routine& routine) const;  // of any order
+  static Pinned resolve(std::string_view key);
 
   Definition::Pointer definition_;
   const Routine* routine_;

@@ -5,16 +5,11 @@
 #include "runtime/compute.h"
 #include "runtime/dispatch.h"
 #include "runtime/embedder.h"
+#include "runtime/kernel_table.h"
 #include "runtime/threads.h"
 
 namespace torch_ops {
 namespace {
-
-Mask defined_among(at::TensorList tensors) {
-  Mask mask;
-  for (const at::Tensor& tensor : tensors) mask += tensor.defined() ? '1' : '0';
-  return mask;
-}
 
 // A wheel holds the derivatives for all seeds together and for each alone. Others are sums.
 c10::SmallVector<Mask, 1> split_seeds(const Mask& present, const Mask& all, bool is_prebuilt) {
@@ -26,47 +21,62 @@ c10::SmallVector<Mask, 1> split_seeds(const Mask& present, const Mask& all, bool
   return parts;
 }
 
-Mask inputs_read_by(const Function& derivative, size_t count) {
-  Mask mask(count, '0');
-  for (const Origin& origin : derivative.routine()->origins()) {
-    if (origin.kind == Origin::Kind::Input) mask[origin.index] = '1';
-  }
-  return mask;
+// A stored graph may meet a release whose derivatives read other inputs, so it passes them all.
+bool is_traced_to_store() {
+  const c10::DispatchKeySet modes = c10::impl::tls_local_dispatch_key_set().included_;
+  return (modes.has(c10::DispatchKey::Python) || modes.has(c10::DispatchKey::PreDispatch)) &&
+         embedder().is_tracing_to_store();
 }
 
-bool reads_only(const Function& derivative, const Tensors& saved) {
-  const std::vector<Origin>& origins = derivative.routine()->origins();
-  return std::all_of(origins.begin(), origins.end(), [&](const Origin& origin) {
-    return origin.kind != Origin::Kind::Input || saved[origin.index].defined();
-  });
+// The inputs that a derivative of `call` must be given. Where a wheel has its kernel, a layout
+// that does not fit can still need one to be built.
+Mask inputs_read_by(const Function& derivative, const Call& call) {
+  const Function::WheelLookup* wheel = find_in_wheels(derivative, call);
+  if (wheel == nullptr) return derivative.routine()->usage().reads;
+  const Mask& reads = wheel->kernel->usage.reads;
+  return can_build_kernels() ? either(reads, derivative.routine()->usage().reads) : reads;
 }
 
-Mask saved_by_derivative(const Tape& tape) {
-  const Function& function = *tape.call.function;
+// The inputs of the call that have gradients and that its kernel reads.
+Mask varying_inputs(const Call& call, const Function::WheelLookup* wheel) {
+  const Routine& routine = *call.function->routine();
+  return intersection(routine.real_inputs(),
+                      (wheel ? wheel->kernel->usage : routine.usage()).reads);
+}
+
+Mask saved_by_derivative(const Tape& tape, const Call& forward) {
+  const Function& function = *forward.function;
+  if (!has_any(tape.needed)) return Mask(function.input_count(), '0');
   try {
     const Function& derivative = function.vjp(tape.needed, function.routine()->real_outputs());
-    return inputs_read_by(derivative, tape.metas.size());
+    return inputs_read_by(derivative, forward).substr(0, function.input_count());
   } catch (const LimitError&) {
     // It is raised again if that gradient is ever asked for.
-    return Mask(function.input_count(), '1').append(tape.results.flat.size(), '0');
+    return Mask(function.input_count(), '1');
   }
 }
 
-// Adds the derivative's outputs to `totals`. `metas` describe the parent's operands.
-void add_derivative(const Function& derivative, const Call& parent, c10::ArrayRef<TensorMeta> metas,
-                    at::TensorList inputs, at::TensorList seeds, std::vector<at::Tensor>& totals) {
-  const Routine& routine = *derivative.routine();
+// The derivative's call on all of its inputs that are at hand.
+Call call_of(const Function& derivative, const Call& parent, at::TensorList inputs,
+             at::TensorList seeds) {
   Call call(derivative);
   call.attributes = parent.attributes;
-  bool is_seeded = false;
-  for (const Origin& origin : routine.origins()) {
-    is_seeded |= origin.kind != Origin::Kind::Input;
+  for (const Origin& origin : derivative.routine()->origins()) {
     call.inputs.append((origin.kind == Origin::Kind::Input ? inputs : seeds)[origin.index]);
   }
   Frame& frame = call.frame.emplace();
   frame.sizes = parent.frame->sizes;
   frame.batch = parent.frame->batch;
   frame.dtypes = parent.frame->dtypes;
+  return call;
+}
+
+// Adds the derivative's outputs to `totals`. `metas` describe the parent's operands.
+void add_derivative(Call call, const Mask& reads, c10::ArrayRef<TensorMeta> metas,
+                    std::vector<at::Tensor>& totals) {
+  const Function& derivative = *call.function;
+  const Routine& routine = *derivative.routine();
+  Frame& frame = *call.frame;
   for (size_t k = routine.input_count(); k < routine.operands().size(); ++k) {
     const TensorMeta& meta = metas[routine.parent_operands()[k]];
     frame.outputs.push_back(meta.shape);
@@ -76,10 +86,14 @@ void add_derivative(const Function& derivative, const Call& parent, c10::ArrayRe
   }
 
   Tensors outputs;
-  if (is_seeded) {
+  if (reads.find('1', routine.parent()->input_count()) != Mask::npos) {
+    const bool passes_all = is_traced_to_store();
+    for (size_t k = 0; k < reads.size(); ++k) {
+      if (reads[k] == '0' && !passes_all) call.inputs.flat[k].reset();
+    }
     outputs = invoke(call).flat;
   } else {
-    const at::Tensor& seed = seeds[defined_among(seeds).find('1')];
+    const at::Tensor& seed = call.inputs.flat.back();  // none is read, so the outputs are zero
     for (size_t k = 0; k < frame.outputs.size(); ++k) {
       const auto options = seed.options().dtype(to_scalar_type(frame.output_dtypes[k]));
       outputs.push_back(seed.new_zeros_symint(view_of(frame.outputs[k]), options));
@@ -97,9 +111,14 @@ std::vector<at::Tensor> derive_gradients(const Tape& tape, const Tensors& saved,
   std::vector<at::Tensor> totals(function.input_count());
   const Mask& all = function.routine()->real_outputs();
   for (const Mask& present : split_seeds(defined_among(seeds), all, tape.is_prebuilt)) {
-    const Function* derivative = &function.vjp(tape.is_prebuilt ? tape.needed : wanted, present);
-    if (!reads_only(*derivative, saved)) derivative = &function.vjp(tape.needed, present);
-    add_derivative(*derivative, tape.call, tape.metas, saved, seeds, totals);
+    Call call = call_of(function.vjp(tape.is_prebuilt ? tape.needed : wanted, present), tape.call,
+                        saved, seeds);
+    Mask reads = inputs_read_by(*call.function, call);
+    if (!is_subset(reads, defined_among(call.inputs.flat))) {
+      call.function = &function.vjp(tape.needed, present);
+      reads = inputs_read_by(*call.function, call);
+    }
+    add_derivative(std::move(call), reads, tape.metas, totals);
   }
   return totals;
 }
@@ -132,13 +151,22 @@ Tape::Tape(const Call& forward, const TensorLists& forward_results, Mask needed_
     saved = saved_by_rule(*this);
     return;
   }
-  is_prebuilt = torch_ops::is_prebuilt(forward);
-  if (is_prebuilt) needed = function.routine()->real_inputs();
-  saved = saved_by_derivative(*this);
+  const Function::WheelLookup* wheel = find_in_wheels(forward);
+  is_prebuilt = wheel != nullptr;
+  const Mask varying = varying_inputs(forward, wheel);
+  needed = is_prebuilt ? varying : intersection(needed, varying);
+  saved = saved_by_derivative(*this, forward);
+  if (is_traced_to_store()) {
+    for (const char is_read : saved) spare += is_read == '1' ? '0' : '1';
+    saved = Mask(saved.size(), '1');
+  }
+  saved = intersection(saved, defined_among(forward.inputs.flat));
+  saved.append(results.flat.size(), '0');
 }
 
 std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
-                                  at::TensorList result_gradients, const Mask& wanted) {
+                                  at::TensorList result_gradients, const Mask& asked) {
+  const Mask wanted = intersection(asked, tape.needed);
   if (!has_any(wanted) || !has_any(defined_among(result_gradients))) {
     return std::vector<at::Tensor>(wanted.size());
   }
@@ -157,12 +185,17 @@ std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
 std::vector<at::Tensor> tangents(const Call& primal, const TensorLists& outputs,
                                  at::TensorList input_tangents) {
   const Function& function = *primal.function;
-  const Mask& all = function.routine()->real_inputs();
+  const Function::WheelLookup* wheel = find_in_wheels(primal);
+  const Mask all = varying_inputs(primal, wheel);
+  const Mask present = intersection(defined_among(input_tangents), all);
   const auto metas = metas_of(primal, outputs);
   std::vector<at::Tensor> totals(outputs.size());
+  if (!has_any(present)) return totals;
   naming_errors(function, [&] {
-    for (const Mask& part : split_seeds(defined_among(input_tangents), all, is_prebuilt(primal))) {
-      add_derivative(function.jvp(part), primal, metas, primal.inputs.flat, input_tangents, totals);
+    for (const Mask& part : split_seeds(present, all, wheel != nullptr)) {
+      Call call = call_of(function.jvp(part), primal, primal.inputs.flat, input_tangents);
+      const Mask reads = inputs_read_by(*call.function, call);
+      add_derivative(std::move(call), reads, metas, totals);
     }
   });
   return totals;

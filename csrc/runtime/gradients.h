@@ -22,20 +22,19 @@ struct Tape {
   at::Device device = at::kCPU;
   Mask needed;
   Mask saved;                  // the tensors that the gradient may read
+  Mask spare;                  // those of them that only a later release's gradient might
   const Rule* rule = nullptr;  // null if the gradient is derived
   bool is_prebuilt = false;    // then only the wheel's few derivatives are used
 };
 
-// The gradients of the `wanted` inputs. Those of the others, and those that the rule leaves out,
+// The gradients of the `asked` inputs. Those of the others, and those that the rule leaves out,
 // are undefined, as are the `result_gradients` of unused results.
 std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
-                                  at::TensorList result_gradients, const Mask& wanted);
+                                  at::TensorList result_gradients, const Mask& asked);
 
 // The tangents of a formula's outputs, from those of its inputs; some of each are undefined.
 std::vector<at::Tensor> tangents(const Call& primal, const TensorLists& outputs,
                                  at::TensorList input_tangents);
-
-inline bool has_any(const Mask& mask) { return mask.find('1') != Mask::npos; }
 
 // Those two, for a function whose gradient is not derived.
 Mask saved_by_rule(const Tape& tape);

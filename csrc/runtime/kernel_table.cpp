@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "runtime/growing.h"
-#include "runtime/prebuilt.h"
 
 namespace torch_ops {
 namespace {
@@ -44,17 +43,27 @@ void load_kernels(const std::string& path) {
 const torch_ops_entry& find_kernel(const KernelSpec& spec) {
   const std::string key = spec.key();
   if (const auto* entry = loaded_kernels.find(key)) return **entry;
-  if (const std::string path = prebuilt::find(key); !path.empty()) {
+  const std::string path = spec.routine == nullptr ? prebuilt::find_handwritten(spec) : "";
+  if (!path.empty()) {
     load_kernels(path);
   } else if (const KernelBuilder build = kernel_builder.load()) {
     build(spec);
   }
   if (const auto* entry = loaded_kernels.find(key)) return **entry;
+  const std::string what = spec.routine ? spec.routine->name() + " for this call" : key;
   throw std::runtime_error(spec.definition->located(
-      "no loaded wheel holds the kernel " + key +
+      "no loaded wheel holds the kernel " + what +
       ", and without Python it cannot be built. Widen the wheel's dtypes=, order= or jvp="));
 }
 
+const torch_ops_entry& find_kernel(const prebuilt::FormulaKernel& kernel) {
+  if (loaded_kernels.find(kernel.key) == nullptr) load_kernels(kernel.library);
+  if (const auto* entry = loaded_kernels.find(kernel.key)) return **entry;
+  throw std::runtime_error(kernel.library + " does not match its manifest. Reinstall its package.");
+}
+
 void set_kernel_builder(KernelBuilder builder) { kernel_builder.store(builder); }
+
+bool can_build_kernels() { return kernel_builder.load() != nullptr; }
 
 }  // namespace torch_ops

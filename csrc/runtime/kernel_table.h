@@ -6,11 +6,14 @@
 #include <torch_ops/abi.h>
 
 #include "compiler/kernel_spec.h"
+#include "runtime/prebuilt.h"
 
 namespace torch_ops {
 
-// Looks among the loaded kernels, then in wheels, then asks the builder. Holds no lock meanwhile.
+// Looks among the loaded kernels, then for a hand-written one in wheels, then asks the builder.
+// Holds no lock meanwhile.
 const torch_ops_entry& find_kernel(const KernelSpec& spec);
+const torch_ops_entry& find_kernel(const prebuilt::FormulaKernel& kernel);
 
 // Opens a library for good, and adds its kernels. Throws std::runtime_error.
 void load_kernels(const std::string& path);
@@ -18,5 +21,6 @@ void load_kernels(const std::string& path);
 // A builder must load the kernel, or throw.
 using KernelBuilder = void (*)(const KernelSpec& spec);
 void set_kernel_builder(KernelBuilder builder);
+bool can_build_kernels();
 
 }  // namespace torch_ops

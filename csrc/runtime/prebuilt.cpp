@@ -1,11 +1,3 @@
-// A manifest is a sequence of records: a tag, then fields quoted as by std::quoted. Paths start at
-// the manifest's folder. Later releases must keep reading this version.
-//
-//   torch-ops-wheel 1
-//   definition "<serialised>"
-//   library "<path>" "<level, or empty for any>" "<PyTorch version, or empty for any>"
-//   source "<path>" "<digest>"      a file that the library above was built from
-//   kernel "<key>"                  a kernel in the library above
 #include "runtime/prebuilt.h"
 
 #include <c10/util/Exception.h>
@@ -14,34 +6,28 @@
 #include <torch/version.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <iomanip>
 #include <iterator>
-#include <memory>
-#include <stdexcept>
-#include <unordered_set>
-#include <utility>
+#include <optional>
 
-#include "compiler/routine.h"
+#include "compiler/format1/format1.h"
+#include "runtime/growing.h"
 
 namespace torch_ops::prebuilt {
 namespace {
 
-constexpr int kManifestVersion = 1;
+using Library = Manifest::Library;
 
-struct Library {
-  std::string path, level, torch_version;
-  std::vector<std::pair<std::string, std::string>> sources;
-  std::unordered_set<std::string> keys;
-  mutable std::atomic<bool> warned{false};
-  const Library* next = nullptr;
-};
+GrowingList<Manifest> manifests;
 
-// Only grows, at its head, so readers take no lock that a fork could leave held.
-std::atomic<const Library*> libraries{nullptr};
+void warn_once(const std::string& message) {
+  static GrowingMap<std::atomic<bool>> said;
+  if (!said.find_or_add(message, [] { return std::atomic<bool>(false); }).exchange(true)) {
+    TORCH_WARN(message);
+  }
+}
 
 // The names in torch_ops/_build/levels.py that this CPU runs and TORCH_OPS_ISA allows, best first.
 std::vector<std::string> usable_levels() {
@@ -95,70 +81,127 @@ std::string objection(const Library& library) {
   return is_whole(file) ? "" : "it is damaged";
 }
 
+const Manifest::Operator* operator_in(const Manifest& manifest, const Definition& definition) {
+  for (const Manifest::Operator& listed : manifest.operators) {
+    if (listed.name == definition.name()) return &listed;
+  }
+  return nullptr;
+}
+
+bool was_built_from(const Manifest& manifest, const Definition& definition) {
+  const Manifest::Operator* listed = operator_in(manifest, definition);
+  if (listed == nullptr) return false;
+  if (manifest.format != Format::One) return listed->fingerprint == definition.fingerprint();
+  return listed->fingerprint == definition.in_format_1()->fingerprint();
+}
+
+// The newest manifest that was built from `definition` and passes `test`.
+template <class Test>
+const Manifest* find_manifest(const Definition& definition, const Test& test) {
+  return manifests.find([&](const Manifest& manifest) {
+    return was_built_from(manifest, definition) && test(manifest);
+  });
+}
+
+void warn_if_edited(const Definition& definition) {
+  const Manifest* named = manifests.find(
+      [&](const Manifest& manifest) { return operator_in(manifest, definition) != nullptr; });
+  if (named == nullptr || find_manifest(definition, [](const Manifest&) { return true; })) return;
+  warn_once(definition.located("torch-ops will not use the prebuilt kernels of " + named->path +
+                               ", which were built from another definition of it. Build the wheel "
+                               "again to use them."));
+}
+
+// The library for the best instruction set, among those that may run and pass `holds`.
+template <class Test>
+const Library* best_library(const Manifest& manifest, const Test& holds) {
+  for (const std::string& level : usable_levels()) {
+    for (const Library& library : manifest.libraries) {
+      if (library.level != level || !holds(library)) continue;
+      const std::string reason = objection(library);
+      if (reason.empty()) return &library;
+      warn_once("torch-ops will not use the prebuilt " + library.path + ": " + reason + ".");
+    }
+  }
+  return nullptr;
+}
+
+const Library* library_with_key(const Manifest& manifest, const std::string& key) {
+  return best_library(manifest, [&](const Library& library) { return library.keys.count(key); });
+}
+
+struct Request {
+  const Definition& definition;
+  const Routine& routine;
+  Device device;
+  const DTypeBinding& dtypes;
+  std::string name;
+};
+
+std::optional<FormulaKernel> find_by_name(const Manifest& manifest, const Request& request) {
+  const Library* library = best_library(
+      manifest, [&](const Library& candidate) { return candidate.formulas.count(request.name); });
+  if (library == nullptr) return {};
+  const auto& [reads, writes] = library->formulas.at(request.name);
+  const Usage usage = request.routine.usage_of(reads, writes);
+  return FormulaKernel{
+      library->path, key_in_wheel(request.name, usage), usage,
+      dense_variant(request.definition.signature(), request.routine, usage, request.dtypes)};
+}
+
+std::optional<FormulaKernel> find_by_program(const Manifest& manifest, const Request& request) {
+  const Definition::Pointer definition = request.definition.in_format_1();
+  const Routine& routine = definition->routine()->follow(request.routine.path());
+  const Variant variant =
+      dense_variant(definition->signature(), routine, routine.usage(), request.dtypes);
+  const std::string key = format1::kernel_key(routine, variant, request.device);
+  const Library* library = library_with_key(manifest, key);
+  if (library == nullptr) return {};
+  return FormulaKernel{library->path, key, routine.usage(), variant};
+}
+
 }  // namespace
 
-std::vector<std::string> add_manifest(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  const auto damaged = [&] {
-    return std::runtime_error(path + " is missing or damaged. Reinstall its package.");
-  };
-  const auto field = [&] {
-    std::string text;
-    if (!(file >> std::quoted(text)) || file.eof()) throw damaged();
-    return text;
-  };
-  std::string magic;
-  int version = 0;
-  if (!(file >> magic >> version) || magic != "torch-ops-wheel" || version < 1) throw damaged();
-  if (version > kManifestVersion) {
-    throw std::runtime_error(path + " has format " + std::to_string(version) +
-                             ", but this torch-ops reads up to " +
-                             std::to_string(kManifestVersion) + ". Upgrade torch-ops.");
-  }
-
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
-  std::vector<std::string> definitions;
-  std::vector<std::unique_ptr<Library>> found;
-  for (std::string tag; file >> tag;) {
-    if (tag == "definition") {
-      definitions.push_back(field());
-    } else if (tag == "library") {
-      Library& library = *found.emplace_back(std::make_unique<Library>());
-      library.path = folder + field();
-      library.level = field();
-      library.torch_version = field();
-    } else if (tag == "source" && !found.empty()) {
-      std::string source = folder + field();
-      found.back()->sources.emplace_back(std::move(source), field());
-    } else if (tag == "kernel" && !found.empty()) {
-      found.back()->keys.insert(field());
-    } else {
-      throw damaged();
-    }
-  }
-  for (auto& owner : found) {
-    Library* library = owner.release();
-    library->next = libraries.load();
-    while (!libraries.compare_exchange_weak(library->next, library)) {
-    }
-  }
-  return definitions;
+const Manifest& add_manifest(const std::string& path) {
+  return manifests.find_or_add([](const Manifest& /*other*/) { return false; },
+                               [&] { return read_manifest(path); });
 }
 
-std::string find(const std::string& key) {
-  for (const std::string& level : usable_levels()) {
-    for (const Library* library = libraries.load(); library; library = library->next) {
-      if (library->level != level || !library->keys.count(key)) continue;
-      const std::string reason = objection(*library);
-      if (reason.empty()) return library->path;
-      if (!library->warned.exchange(true)) {
-        TORCH_WARN("torch-ops will not use the prebuilt ", library->path, ": ", reason, ".");
-      }
-    }
-  }
-  return "";
+bool empty() {
+  return manifests.find([](const Manifest& /*any*/) { return true; }) == nullptr;
 }
 
-bool empty() { return libraries.load() == nullptr; }
+std::string find_handwritten(const KernelSpec& spec) {
+  const Library* library = nullptr;
+  find_manifest(*spec.definition, [&](const Manifest& manifest) {
+    library = library_with_key(manifest, spec.key());
+    return library != nullptr;
+  });
+  if (library == nullptr) warn_if_edited(*spec.definition);
+  return library != nullptr ? library->path : "";
+}
+
+const FormulaKernel* find_formula(const Definition& definition, const Routine& routine,
+                                  Device device, const DTypeBinding& dtypes) {
+  static GrowingMap<FormulaKernel> found;
+  if (empty()) return nullptr;
+  const Request request{definition, routine, device, dtypes,
+                        name_in_wheel(definition, routine, device, dtypes)};
+  if (const FormulaKernel* known = found.find(definition.name() + request.name)) return known;
+  std::optional<FormulaKernel> kernel;
+  find_manifest(definition, [&](const Manifest& manifest) {
+    kernel = (manifest.format == Format::One ? find_by_program : find_by_name)(manifest, request);
+    return kernel.has_value();
+  });
+  if (kernel) return &found.find_or_add(definition.name() + request.name, [&] { return *kernel; });
+  warn_if_edited(definition);
+  return nullptr;
+}
+
+bool is_in_format_1_wheel(const Definition& definition) {
+  return find_manifest(definition, [](const Manifest& manifest) {
+           return manifest.format == Format::One;
+         }) != nullptr;
+}
 
 }  // namespace torch_ops::prebuilt

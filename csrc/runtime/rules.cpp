@@ -75,7 +75,7 @@ class RuleApplication {
     const Function& backward = *rule_.function;
     for (size_t k = 0; k < arguments.size(); ++k) {
       if (backward.signature().parameters()[k].type != ParameterType::Float) continue;
-      arguments[k] = arguments[k].toScalar().toDouble();
+      if (!arguments[k].isTensor()) arguments[k] = arguments[k].toScalar().toDouble();
     }
     wrap_numbers(backward, arguments.data());
     Call call = pop_arguments(backward, arguments);

@@ -1,4 +1,6 @@
 // Gives a hand-written or foreign kernel its tensors in the dtypes and layout that it is promised.
+#include <ATen/MemoryOverlap.h>
+
 #include <torch_ops/detail/aten_arguments.h>
 
 #include "runtime/compute.h"
@@ -26,6 +28,7 @@ class HandwrittenRun {
       for (const at::Tensor& input : call_.inputs[k])
         tensors_.push_back(fit(signature_.inputs[k], input));
     }
+    if (function_.mutates() && !device_.is_meta()) separate_read_from_written();
     TensorLists outputs = description_.aten ? run_aten() : run_on_views();
     for (size_t k = 0; function_.mutates() && !device_.is_meta() && k < call_.inputs.size(); ++k) {
       const at::Tensor* const original = call_.inputs[k].data();
@@ -62,6 +65,29 @@ class HandwrittenRun {
       }
     }
     return dense_copy(function_, input, view_of(sizes), dtype, device_);
+  }
+
+  // torch.compile drops a clone that it takes for needless, and then passes one buffer twice.
+  void separate_read_from_written() {
+    for (size_t k = 0; k < call_.inputs.size(); ++k) {
+      if (signature_.inputs[k].mutated) continue;
+      for (size_t item = 0; item < call_.inputs.length(k); ++item) {
+        at::Tensor& read = tensors_[call_.inputs.start(k) + item];
+        if (is_overwritten(read)) read = read.clone(at::MemoryFormat::Contiguous);
+      }
+    }
+  }
+
+  bool is_overwritten(const at::Tensor& read) const {
+    for (size_t k = 0; read.has_storage() && k < call_.inputs.size(); ++k) {
+      if (!signature_.inputs[k].mutated) continue;
+      const at::Tensor& written = tensors_[call_.inputs.start(k)];
+      if (written.has_storage() && written.is_alias_of(read) &&
+          at::get_overlap_status(written, read) != at::MemOverlapStatus::No) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // Without shapes nothing has been checked yet.

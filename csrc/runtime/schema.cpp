@@ -71,6 +71,16 @@ std::string declare(const Parameter& parameter, bool with_default) {
   return type_of(parameter) + (value ? "" : "?") + name + "=" + value.value_or("None");
 }
 
+std::string results_of(const Signature& signature) {
+  std::string results;
+  int count = 0;
+  for (const TensorSpec& output : signature.outputs) {
+    if (output.saved) continue;
+    results += std::string(count++ ? ", Tensor" : "Tensor") + (output.list ? "[]" : "");
+  }
+  return count == 1 ? results : "(" + results + ")";
+}
+
 }  // namespace
 
 std::string schema_name(const std::string& name) {
@@ -93,13 +103,16 @@ std::string schema_of(const Signature& signature) {
     with_default &= p->default_value.has_value() || p->type == ParameterType::OptionalTensor;
     parameters = declare(*p, with_default) + (parameters.empty() ? "" : ", ") + parameters;
   }
-  std::string results;
-  int count = 0;
-  for (const TensorSpec& output : signature.outputs) {
-    if (!output.saved)
-      results += std::string(count++ ? ", Tensor" : "Tensor") + (output.list ? "[]" : "");
+  return "(" + parameters + ") -> " + results_of(signature);
+}
+
+std::string schema_with_float_tensors(const Signature& signature) {
+  std::string parameters;
+  for (Parameter parameter : signature.parameters()) {
+    if (parameter.type == ParameterType::Float) parameter.type = ParameterType::Tensor;
+    parameters += (parameters.empty() ? "" : ", ") + declare(parameter, false);
   }
-  return "(" + parameters + ") -> " + (count == 1 ? results : "(" + results + ")");
+  return "(" + parameters + ") -> " + results_of(signature);
 }
 
 }  // namespace torch_ops

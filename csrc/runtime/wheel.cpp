@@ -31,8 +31,8 @@ extern "C" const char* torch_ops_load_wheel(const char* manifest, int define) {
   try {
     failure = version_mismatch();
     if (!failure.empty()) return failure.c_str();
-    for (const std::string& definition : torch_ops::prebuilt::add_manifest(manifest)) {
-      if (define) torch_ops::define_serialized(definition);
+    for (const auto& listed : torch_ops::prebuilt::add_manifest(manifest).operators) {
+      if (define) torch_ops::define_serialized(listed.definition);
     }
     return nullptr;
   } catch (const std::exception& error) {

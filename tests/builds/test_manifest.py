@@ -19,8 +19,8 @@ def library_beside(tmp_path):
 
 
 def test_a_later_format_is_refused_with_both_versions(library_beside):
-    with pytest.raises(to.BuildError, match="has format 2, .* reads up to 1. Upgrade torch-ops"):
-        library_beside('torch-ops-wheel 2\nnovelty "x"\n')
+    with pytest.raises(to.BuildError, match="has format 3, .* reads up to 2. Upgrade torch-ops"):
+        library_beside('torch-ops-wheel 3\nnovelty "x"\n')
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,7 @@ def test_a_later_format_is_refused_with_both_versions(library_beside):
         'torch-ops-wheel 1\nlibrary "k.so" "avx',
         'torch-ops-wheel 1\nkernel "of no library"\n',
         'torch-ops-wheel 1\nnovelty "x"\n',
+        'torch-ops-wheel 2\nlibrary "k.so" "" ""\nformula "name" "11"',
     ],
 )
 def test_a_damaged_manifest_is_refused(library_beside, manifest):

@@ -9,7 +9,7 @@ import torch
 
 import torch_ops as to
 
-lib = to.Library("definitions")
+lib = to.Library("definition_errors")
 WEIGHTS = torch.ones(3)
 
 # The body of one element, and the remedy that its error names.

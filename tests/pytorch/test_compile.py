@@ -189,3 +189,74 @@ def test_every_kind_in_an_aotinductor_package(tmp_path):
     for size in (2, 7):
         x, w = inputs(size)
         assert_close(torch._inductor.aoti_load_package(path)(x, w), [plain(x, w) + 1] * len(KINDS))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_a_float_attribute_follows_a_schedule(backend, device):
+    @lib.formula
+    def decayed(x, rate: float, floor: float = 0.5):
+        return x * x * rate + floor
+
+    def f(x, rate):
+        return decayed(x * rate, rate + 1.0)
+
+    compiled = torch.compile(f, fullgraph=True, backend=backend)
+    x = torch.randn(5, dtype=torch.float64, requires_grad=True)
+    for rate in (0.9**k for k in range(12)):
+        expected = (x * rate) ** 2 * (rate + 1) + 0.5
+        results = ((y, torch.autograd.grad(y.sum(), x)) for y in (compiled(x, rate), expected))
+        torch.testing.assert_close(*results, rtol=1e-12, atol=0)
+
+
+def test_a_number_for_a_tensor_follows_a_schedule(device):
+    @lib.formula
+    def moved(x, shift):
+        return x + shift
+
+    compiled, x = torch.compile(lambda x, s: moved(x * s, s + 1.0), fullgraph=True), torch.ones(4)
+    for s in map(float, range(12)):
+        torch.testing.assert_close(compiled(x, s), x * s + s + 1)
+
+
+@pytest.mark.parametrize("rule", ["formula", "python"])
+def test_a_registered_backward_gets_the_current_float(rule):
+    @lib.formula
+    def stretched(x, factor: float):
+        return x * factor
+
+    def stretched_backward(grad_out, factor: float):
+        return 3 * grad_out * factor
+
+    stretched.register_backward(
+        lib.formula(stretched_backward) if rule == "formula" else stretched_backward
+    )
+    compiled = torch.compile(lambda x, s: stretched(x * s, s + 1.0))
+    x = torch.ones(4, requires_grad=True)
+    for s in (1.0, 2.0, 3.0, 4.0):
+        (gradient,) = torch.autograd.grad(compiled(x, s).sum(), x)
+        torch.testing.assert_close(gradient, torch.full([4], 3 * s * (s + 1)))
+
+
+def test_a_kernel_reads_the_clone_of_the_tensor_that_it_writes():
+    code = """
+        #include <torch_ops/kernel.h>
+        using torch_ops::View;
+        void reverse_into(View<const float, 1> source, View<float, 1> target, double scale) {
+          const int64_t n = source.size(0);
+          for (int64_t i = 0; i < n; ++i) target(i) = scale * source(n - 1 - i);
+        }
+    """
+
+    @to.Library("reversing", code=code).kernel(
+        "[n], [n] -> ", mutates=["target"], dtypes=[torch.float32]
+    )
+    def reverse_into(source, target, scale: float): ...
+
+    def reverse(x, scale):
+        reverse_into(x.clone(), x, scale)
+        return 2 * x
+
+    compiled = torch.compile(reverse, fullgraph=True)
+    for scale in map(float, range(1, 11)):
+        expected = 2 * scale * torch.arange(8.0).flip(0)
+        torch.testing.assert_close(compiled(torch.arange(8.0), scale), expected)

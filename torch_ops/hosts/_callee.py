@@ -47,7 +47,7 @@ class Callee:
         if definition.hash in _callees:
             return _callees[definition.hash]
         op = find_op(definition.name)
-        if op is not None and op._definition.hash == definition.hash:
+        if op is not None and op._definition.has_hash_in_any_format(definition.hash):
             return Callee.of(op)
         return Callee(definition, None)
 

@@ -37,13 +37,16 @@ class Launch {
     output.data = block.data;
   }
 
-  void run(KernelSpec spec, const std::vector<torch_ops_tensor>& tensors,
-           const Shape<int64_t>& extents) {
-    spec.definition = bound_.operation.definition();
-    spec.routine = bound_.operation.routine();
-    spec.device = host_.on_cuda() ? Device::Cuda : Device::Cpu;
-    const torch_ops_kernel kernel = find_kernel(spec).kernel;
+  Device device() const { return host_.on_cuda() ? Device::Cuda : Device::Cpu; }
 
+  const torch_ops_entry& kernel_for(Variant variant) const {
+    const Operation& operation = bound_.operation;
+    return find_kernel(
+        KernelSpec{operation.definition(), operation.routine(), std::move(variant), device(), ""});
+  }
+
+  void run(const torch_ops_entry& entry, const std::vector<torch_ops_tensor>& tensors,
+           const Shape<int64_t>& extents) {
     Shape<int64_t> sizes = bound_.binding.sizes;
     sizes.append(extents.begin(), extents.end());
     const int own_threads = host_.on_cuda() ? 1 : host_.threads();
@@ -60,7 +63,7 @@ class Launch {
     call.fail = fail;
     call.allocate_output = allocate_output;
     call.allow_any_order = allow_any_order;
-    host_.launch(kernel, call);
+    host_.launch(entry.kernel, call);
     if (failed_) std::rethrow_exception(failure_);
   }
 
@@ -197,50 +200,89 @@ torch_ops_tensor fit_input(Launch& launch, const BoundCall& call, int index) {
   return as_promised(dense).value();
 }
 
+// A formula's inputs and outputs, dense in one order of the batch axes.
+class FormulaTensors {
+ public:
+  FormulaTensors(Launch& launch, const BoundCall& call)
+      : launch_(launch), call_(call), routine_(*call.operation.routine()) {
+    SmallVector<TensorInfo<int64_t>> infos;
+    for (const int place : call.operation.places()) {
+      const torch_ops_tensor& input = all_.emplace_back(call.inputs[place]);
+      infos.push_back(info_of(
+          input.strides != nullptr ? input : launch.dense_layout(shape_of(input), input.dtype)));
+    }
+    order_ = batch_order(call.binding.batch, infos.data(), routine_.operands().data(), all_.size());
+    for (size_t k = 0; k < routine_.output_count(); ++k) all_.push_back(layout_of_output(k));
+  }
+
+  // Copies those of the kernel's inputs that it cannot read as they lie.
+  LayoutPlan plan_for(const Usage& usage) {
+    SmallVector<TensorInfo<int64_t>> infos;
+    for (const size_t position : usage.positions) {
+      if (position < routine_.input_count()) make_dense(position);
+      infos.push_back(info_of(all_[position]));
+    }
+    return plan_layout(call_.binding.batch, order_, infos.data(), usage.operands,
+                       usage.input_count);
+  }
+
+  // Allocates all the outputs, and returns the kernel's tensors.
+  std::vector<torch_ops_tensor> allocate_for(const Usage& usage) {
+    for (size_t k = 0; k < routine_.output_count(); ++k) {
+      launch_.allocate(k, all_[routine_.input_count() + k], usage.writes[k] == '0');
+    }
+    std::vector<torch_ops_tensor> tensors;
+    tensors.reserve(usage.positions.size());
+    for (const size_t position : usage.positions) tensors.push_back(all_[position]);
+    return tensors;
+  }
+
+ private:
+  torch_ops_tensor layout_of_output(size_t index) {
+    const Operation& operation = call_.operation;
+    const int rank = routine_.operands()[routine_.input_count() + index].rank;
+    if (operation.is_derivative()) {
+      const torch_ops_tensor& target = call_.inputs[operation.targets()[index]];
+      return launch_.dense_layout(shape_of(target), target.dtype, rank, order_);
+    }
+    const DType dtype = call_.binding.dtypes.of(operation.definition()->signature().outputs[index]);
+    return launch_.dense_layout(call_.binding.outputs[index], dtype, rank, order_);
+  }
+
+  void make_dense(size_t position) {
+    torch_ops_tensor& input = all_[position];
+    const int rank = routine_.operands()[position].rank;
+    if (input.strides != nullptr && is_dense(info_of(input), rank, order_, true)) return;
+    input = launch_.dense_layout(shape_of(input), input.dtype, rank, order_);
+    input.data = call_.host.copy_input(call_.operation.places()[position], input);
+  }
+
+  Launch& launch_;
+  const BoundCall& call_;
+  const Routine& routine_;
+  AxisOrder order_;
+  std::vector<torch_ops_tensor> all_;  // the routine's operands
+};
+
 }  // namespace
 
 void launch_formula(const BoundCall& call) {
-  const Operation& operation = call.operation;
-  const Binding<int64_t>& binding = call.binding;
-  const std::vector<Operand>& operands = operation.routine()->operands();
-  const size_t input_count = operation.reads().size();
+  const Routine& routine = *call.operation.routine();
+  const DTypeBinding& dtypes = call.binding.dtypes;
   Launch launch(call);
-
-  std::vector<torch_ops_tensor> tensors;
-  SmallVector<TensorInfo<int64_t>> infos;
-  for (const int index : operation.reads()) {
-    const torch_ops_tensor& input = tensors.emplace_back(call.inputs[index]);
-    infos.push_back(info_of(
-        input.strides != nullptr ? input : launch.dense_layout(shape_of(input), input.dtype)));
-  }
-  const AxisOrder order = batch_order(binding.batch, infos.data(), operands.data(), input_count);
-  for (size_t k = 0; k < input_count; ++k) {
-    torch_ops_tensor& input = tensors[k];
-    if (input.strides != nullptr && is_dense(infos[k], operands[k].rank, order, true)) continue;
-    input = launch.dense_layout(shape_of(input), input.dtype, operands[k].rank, order);
-    input.data = call.host.copy_input(operation.reads()[k], input);
-    infos[k] = info_of(input);
-  }
-
-  for (size_t k = 0; k < operation.routine()->output_count(); ++k) {
-    const int rank = operands[input_count + k].rank;
-    torch_ops_tensor output;
-    if (operation.is_derivative()) {
-      const torch_ops_tensor& target = call.inputs[operation.targets()[k]];
-      output = launch.dense_layout(shape_of(target), target.dtype, rank, order);
-    } else {
-      const DType dtype = binding.dtypes.of(operation.definition()->signature().outputs[k]);
-      output = launch.dense_layout(binding.outputs[k], dtype, rank, order);
+  FormulaTensors tensors(launch, call);
+  if (const auto* kernel =
+          prebuilt::find_formula(*call.operation.definition(), routine, launch.device(), dtypes)) {
+    const LayoutPlan plan = tensors.plan_for(kernel->usage);
+    if (plan.matches(kernel->variant, dtypes.compute)) {
+      launch.run(find_kernel(*kernel), tensors.allocate_for(kernel->usage), plan.extents);
+      return;
     }
-    launch.allocate(k, output, false);
-    tensors.push_back(output);
-    infos.push_back(info_of(output));
   }
-
-  const LayoutPlan plan = plan_layout(binding.batch, order, infos.data(), operands, input_count);
-  KernelSpec spec;
-  spec.variant = plan.variant(binding.dtypes.compute);
-  launch.run(std::move(spec), tensors, plan.extents);
+  const LayoutPlan plan = tensors.plan_for(routine.usage());
+  const std::vector<torch_ops_tensor> used = tensors.allocate_for(routine.usage());
+  if (used.empty()) return;
+  launch.run(launch.kernel_for(plan.variant(dtypes.compute)), used, plan.extents);
 }
 
 void launch_handwritten(const BoundCall& call) {
@@ -250,7 +292,7 @@ void launch_handwritten(const BoundCall& call) {
     throw HostError(HostError::Kind::Kernel, "an aten=True kernel runs only in PyTorch");
   }
   Launch launch(call);
-  KernelSpec spec;
+  Variant variant;
   std::vector<torch_ops_tensor> tensors(signature.inputs.size());
   for (size_t k = 0; k < signature.inputs.size(); ++k) {
     tensors[k] = fit_input(launch, call, static_cast<int>(k));
@@ -264,9 +306,9 @@ void launch_handwritten(const BoundCall& call) {
       const bool folds = output.batched && definition.description().fold_batch;
       tensors.push_back(folds ? fold_batch(launch, dense, output.rank()).value() : dense);
     }
-    for (const torch_ops_tensor& tensor : tensors) spec.variant.tensors.push_back({tensor.dtype});
+    for (const torch_ops_tensor& tensor : tensors) variant.tensors.push_back({tensor.dtype});
   }
-  launch.run(std::move(spec), tensors, call.binding.batch);
+  launch.run(launch.kernel_for(std::move(variant)), tensors, call.binding.batch);
 }
 
 }  // namespace torch_ops::hosts

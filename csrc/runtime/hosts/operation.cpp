@@ -47,9 +47,9 @@ std::optional<Binding<PartialSize>> bind_partially(const Signature& signature,
 Operation::Operation(Definition::Pointer definition, const std::string& derivative)
     : definition_(std::move(definition)) {
   const Signature& signature = definition_->signature();
-  reads_ = input_models_ = consecutive(0, signature.inputs.size());
+  places_ = input_models_ = consecutive(0, signature.inputs.size());
   output_models_ = consecutive(signature.inputs.size(), signature.outputs.size());
-  if (definition_->routine() != nullptr) descend_to(definition_->routine()->follow(derivative));
+  if (definition_->routine() != nullptr) descend_to(follow_stored_path(*definition_, derivative));
 }
 
 void Operation::descend_to(const Routine& routine) {
@@ -58,36 +58,36 @@ void Operation::descend_to(const Routine& routine) {
   descend_to(*routine.parent());
   routine_ = &routine;
 
-  const std::vector<int> parent_reads = std::exchange(reads_, {});
+  const std::vector<int> parent_places = std::exchange(places_, {});
   for (const Origin& origin : routine.origins()) {
     if (origin.kind == Origin::Kind::InputTangent) {
       throw std::invalid_argument("this host has only reverse-mode derivatives");
     }
     const bool is_input = origin.kind == Origin::Kind::Input;
-    reads_.push_back(is_input ? parent_reads[origin.index]
-                              : static_cast<int>(input_models_.size()) + origin.index);
+    places_.push_back(is_input ? parent_places[origin.index]
+                               : static_cast<int>(input_models_.size()) + origin.index);
   }
   input_models_.insert(input_models_.end(), output_models_.begin(), output_models_.end());
   targets_.clear();
   output_models_.clear();
   for (const int target : routine.targets()) {
-    targets_.push_back(parent_reads[target]);
+    targets_.push_back(parent_places[target]);
     output_models_.push_back(input_models_[targets_.back()]);
   }
 }
 
 std::shared_ptr<Operation> Operation::vjp(const std::vector<bool>& needed,
                                           const std::vector<bool>& present) const {
-  Mask inputs = routine_->real_inputs();
+  Mask inputs = intersection(routine_->real_inputs(), routine_->usage().reads);
   Mask outputs = routine_->real_outputs();
   for (size_t k = 0; k < inputs.size(); ++k) {
-    if (!needed.at(reads_[k])) inputs[k] = '0';
+    if (!needed.at(places_[k])) inputs[k] = '0';
   }
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (!present.at(k)) outputs[k] = '0';
   }
-  if (inputs.find('1') == Mask::npos || outputs.find('1') == Mask::npos) return nullptr;
-  return std::make_shared<Operation>(definition_, routine_->vjp(inputs, outputs).path());
+  if (!has_any(inputs) || !has_any(outputs)) return nullptr;
+  return std::make_shared<Operation>(definition_, stored_path(routine_->vjp(inputs, outputs)));
 }
 
 void Operation::check_counts(size_t inputs, size_t attributes) const {
@@ -105,7 +105,7 @@ void Operation::check_presence(const std::vector<bool>& present) const {
     throw DTypeError("expected a tensor for '" + specs[k].name + "', but got None");
   }
   const auto is_present = [&](int input) { return present[input]; };
-  if (is_derivative() && !(std::all_of(reads_.begin(), reads_.end(), is_present) &&
+  if (is_derivative() && !(std::all_of(places_.begin(), places_.end(), is_present) &&
                            std::all_of(targets_.begin(), targets_.end(), is_present))) {
     throw DTypeError("a gradient that the derivative reads is missing");
   }

@@ -21,7 +21,7 @@ using detail::PartialShape;
 // and is bound from them alone: a graph need not carry sizes from one node to the next.
 class Operation final : public detail::Operation {
  public:
-  // `derivative` is a Routine's path, empty for the operator itself.
+  // `derivative` is a stored path, empty for the operator itself.
   Operation(Definition::Pointer definition, const std::string& derivative);
 
   void run(Host& host, const std::vector<torch_ops_tensor>& inputs,
@@ -39,7 +39,7 @@ class Operation final : public detail::Operation {
   const Definition::Pointer& definition() const { return definition_; }
   const Routine* routine() const { return routine_; }  // null unless it is a formula
   bool is_derivative() const { return routine_ != nullptr && routine_->parent() != nullptr; }
-  const std::vector<int>& reads() const { return reads_; }      // the routine's inputs, among ours
+  const std::vector<int>& places() const { return places_; }  // of the routine's inputs, among ours
   const std::vector<int>& targets() const { return targets_; }  // whose gradient each output is
 
   // Runs `function`, and turns a fault of the call into a HostError that names the operator.
@@ -65,7 +65,7 @@ class Operation final : public detail::Operation {
 
   Definition::Pointer definition_;
   const Routine* routine_ = nullptr;
-  std::vector<int> reads_;
+  std::vector<int> places_;
   std::vector<int> targets_;
   // For each input and output, which of the operator's inputs, then outputs, has its shape.
   std::vector<int> input_models_;
