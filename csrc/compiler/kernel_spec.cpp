@@ -64,10 +64,15 @@ std::vector<DTypeBinding> dtype_bindings(const Signature& signature,
 
 }  // namespace
 
-// Wheels of every format find a hand-written kernel by this key, so its form never changes.
+// Wheels of every format find a hand-written kernel by its key, so the form of that never changes.
 std::string KernelSpec::key() const {
   if (!wheel_name.empty()) return key_in_wheel(wheel_name, routine->usage());
-  std::string text = routine ? "program." + routine->hash() : definition->code_hash();
+  std::string text = definition->code_hash();
+  if (routine) {
+    // One program is scheduled differently in each format.
+    text =
+        "format" + std::to_string(static_cast<int>(definition->format())) + "." + routine->hash();
+  }
   text.append(":").append(device_name(device));
   if (routine) {
     text.append(":").append(dtype_name(variant.compute));
