@@ -23,7 +23,7 @@ def beside_wheel(run_python, tmp_path):
         pytest.skip("the wheels were built for x86-64")
 
     def run(folder, code, checkout=None, may_build=False, **environment):
-        site = tmp_path / "site"
+        site = tmp_path / "site" / folder.name
         if not site.exists():
             (wheel,) = folder.glob("broad/*.whl")
             zipfile.ZipFile(wheel).extractall(site)

@@ -1,4 +1,4 @@
-"""What format 1 called the kernels of the benchmark's operators and of random programs.
+"""What each format calls the kernels of the benchmark's operators and of random programs.
 
 It needs the package of `format_1/broad` on the path, which holds those formulas as they were.
 """
@@ -37,3 +37,8 @@ def record(folder):
     """Only the release that wrote format 1 can do this."""
     lines = [line(op._definition, lambda spec: spec.key) for op in operators()]
     file_in(folder).write_text("".join(lines))
+
+
+def fingerprints():
+    definitions = (op._definition for op in operators())
+    return "".join(f"{d.name} {d.hash[:12]} {d.fingerprint[:12]}\n" for d in definitions)

@@ -1,13 +1,12 @@
 """Saves what users store, as the torch-ops on `PYTHONPATH` writes it.
 
-    python store.py format_2 kept broad graphs tensorflow
+    python store.py format_2 kept broad graphs tensorflow fingerprints
 
 Run it once when a format changes. Earlier folders are never written again. `keys` lists what
 format 1 called its kernels, and `inductor` is tied to one PyTorch and CPU, so a slow test makes it.
 """
 
 import importlib
-import re
 import shutil
 import subprocess
 import sys
@@ -21,13 +20,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import torch_ops as to
 
 HERE = Path(__file__).resolve().parent
-CHECKOUT = Path(to.__file__).resolve().parent.parent
+# The benchmark's formulas, the random generator and some kernels, as format 1's release had them.
 BORROWED = (
-    "benchmarks/held_out.py",
-    "benchmarks/tuning.py",
-    "benchmarks/workloads.py",
-    "tests/pytorch/sources/kinds.cpp",
-    "tests/pytorch/sources/kinds_foreign.cc",
+    *("held_out.py", "tuning.py", "workloads.py"),
+    *("programs.py", "reference.py", "trials.py"),
+    *("kinds.cpp", "kinds_foreign.cc"),
 )
 
 
@@ -71,10 +68,8 @@ def kept(folder, scratch):
 
 def broad(folder, scratch):
     source = shutil.copytree(HERE / "broad_source", scratch / "broad_source")
-    generator = [f for f in CHECKOUT.glob("tests/formulas/*.py") if not f.name.startswith("test_")]
-    for file in [*generator, *(CHECKOUT / name for name in BORROWED)]:
-        text = re.sub(r"(?m)^from (tuning|workloads) ", r"from .\1 ", file.read_text())
-        (source / "broad" / file.name).write_text(text.replace("from tests.formulas", "from "))
+    (first,) = HERE.glob("format_1/broad/*.whl")
+    zipfile.ZipFile(first).extractall(source, [f"broad/{name}" for name in BORROWED])
     build_wheel(source, folder / "broad")
 
 
@@ -113,6 +108,11 @@ def tensorflow(folder, scratch):
 def keys(folder, scratch):
     installed("wide", folder, scratch)
     importlib.import_module("keys").record(folder)
+
+
+def fingerprints(folder, scratch):
+    installed("wide", folder, scratch)
+    (folder / "fingerprints.txt").write_text(importlib.import_module("keys").fingerprints())
 
 
 if __name__ == "__main__":

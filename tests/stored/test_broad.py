@@ -23,7 +23,7 @@ def test_exported_derivatives_run_with_no_wheel(folder, beside_wheel):
 
 def test_an_edited_formula_says_that_its_wheel_is_passed_over(folder, beside_wheel, tmp_path):
     beside_wheel(folder, "")
-    source = tmp_path / "site/broad/deep.py"
+    source = tmp_path / "site" / folder.name / "broad/deep.py"
     source.write_text(source.read_text().replace("to.exp(a) + b", "a + to.exp(b)"))
     code = """
         import pytest, torch

@@ -1,4 +1,4 @@
-"""Format 1's rules still give the programs that its wheels name their kernels by."""
+"""The same Python still has the names that wheels and graphs know it by."""
 
 from tests.stored.conftest import HERE
 
@@ -18,3 +18,8 @@ CODE = f"""
 
 def test_the_keys_of_format_1_have_not_changed(beside_wheel):
     beside_wheel(HERE / "format_1", CODE)
+
+
+def test_the_fingerprints_of_format_2_have_not_changed(beside_wheel):
+    found = beside_wheel(HERE / "format_2", "import keys; print(keys.fingerprints(), end='')")
+    assert found == (HERE / "format_2/fingerprints.txt").read_text()
