@@ -8,6 +8,7 @@ from . import _kernels
 from ._compile import is_tracing_to_store, note_tracing
 from ._dtensor import call_on_shards
 from ._handwritten.edits import follow_edits
+from ._kernels import is_cuda_only
 from ._rules import call_backward, call_fake
 from ._trace import observe
 
@@ -16,6 +17,7 @@ __all__ = [
     "call_backward",
     "call_fake",
     "call_on_shards",
+    "is_cuda_only",
     "is_tracing_to_store",
     "note_tracing",
     "observe",

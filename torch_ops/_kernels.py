@@ -78,6 +78,10 @@ def devices(definition: Any) -> list[str]:
     return _implementation(definition).devices(definition)
 
 
+def is_cuda_only(definition: Any) -> bool:
+    return definition.code_hash in _implementations and devices(definition) == ["cuda"]
+
+
 def build_request(specs: Sequence[Any], level: Level | None = None) -> BuildRequest:
     """One library for `specs`, which share a definition and a device."""
     return _implementation(specs[0].definition).build_request(specs, level=level)

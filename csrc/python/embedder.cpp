@@ -77,6 +77,12 @@ class PythonEmbedder final : public Embedder {
     return answers.attr("is_tracing_to_store")().cast<bool>();
   }
 
+  bool is_cuda_only(const Function& function) override {
+    const py::gil_scoped_acquire gil;
+    const auto definition = std::const_pointer_cast<Definition>(function.definition());
+    return answers.attr("is_cuda_only")(definition).cast<bool>();
+  }
+
   void note_tracing(const Function& function) override {
     const py::gil_scoped_acquire gil;
     answers.attr("note_tracing")(function.definition()->name());

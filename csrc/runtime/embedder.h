@@ -32,6 +32,8 @@ class Embedder {
   virtual int64_t vmap_level();
   // Whether this thread's calls go into a graph that may be saved, and opened by a later release.
   virtual bool is_tracing_to_store() { return false; }
+  // Whether the source or library that is known for it serves CUDA alone.
+  virtual bool is_cuda_only(const Function& /*function*/) { return false; }
   // Comes before each call on meta or fake tensors.
   virtual void note_tracing(const Function& /*function*/) {}
   virtual void observe(const Observation& /*observation*/) {}

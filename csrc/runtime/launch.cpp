@@ -179,7 +179,7 @@ class KernelHost {
 
 Device kernel_device(const Function& function, at::Device device) {
   if (device.is_cuda()) return Device::Cuda;
-  if (device.is_cpu() || device.is_meta()) return Device::Cpu;
+  if (device.is_cpu()) return Device::Cpu;
   raise(function, c10::str("kernels run on the CPU and CUDA, but the tensors are on ", device));
 }
 

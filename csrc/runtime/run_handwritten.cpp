@@ -4,6 +4,7 @@
 #include <torch_ops/detail/aten_arguments.h>
 
 #include "runtime/compute.h"
+#include "runtime/embedder.h"
 #include "runtime/fold_batch.h"
 #include "runtime/kernel_table.h"
 #include "runtime/launch.h"
@@ -96,13 +97,25 @@ class HandwrittenRun {
     throw CallError("'" + spec.name + "' is sparse or nested; convert it to an ordinary tensor");
   }
 
+  // Meta tensors come only to a foreign function's InferShape, which is in the kernel for the one
+  // device that the function serves.
+  Device inferring_device() const {
+    const auto any = [](const Function::Kernel& /*kernel*/) { return true; };
+    if (const Function::Kernel* known = function_.kernels.find(any)) return known->device;
+    const KernelSpec on_cuda{function_.definition(), nullptr, {}, Device::Cuda};
+    const bool is_cuda =
+        embedder().is_cuda_only(function_) || !prebuilt::find_handwritten(on_cuda).empty();
+    return is_cuda ? Device::Cuda : Device::Cpu;
+  }
+
   const torch_ops_entry& kernel() const {
     SmallVector<DType> dtypes;
     if (call_.frame && !description_.aten) {
       for (const TensorSpec* spec : function_.specs())
         dtypes.push_back(call_.frame->dtypes.of(*spec));
     }
-    const Device device = kernel_device(function_, device_);
+    const Device device =
+        device_.is_meta() ? inferring_device() : kernel_device(function_, device_);
     const auto matches = [&](const Function::Kernel& kernel) {
       const auto same = [](DType dtype, const TensorLayout& other) { return dtype == other.dtype; };
       return kernel.device == device &&

@@ -92,6 +92,18 @@ def test_a_foreign_source_compiles(build):
     assert build(add) == {"sm_80", "sm_90"}
 
 
+def test_a_foreign_cuda_function_infers_shapes_without_data(monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+
+    @lib.foreign("sources/foreign.cu:Add")
+    def inferred(x, y): ...
+
+    x = torch.ones(2, 3, device="meta")
+    assert inferred(x, x).shape == (2, 3)
+    with pytest.raises(to.BuildError, match="got cpu tensors"):
+        inferred(torch.ones(1), torch.ones(1))
+
+
 @pytest.mark.parametrize(
     ("example", "name"),
     [
