@@ -56,7 +56,11 @@ def as_an_extent(x, stop, valid):
     return lambda r: to.where(valid[r], head(x, to.sum(stop[r], lambda k: 1)), 0)
 
 
-@pytest.mark.parametrize("in_interpreter", [False, True])
+@pytest.mark.parametrize(
+    ("in_interpreter", "device"),
+    [(True, "cpu"), (False, "cpu"), pytest.param(False, "cuda", marks=pytest.mark.cuda)],
+    indirect=["device"],
+)
 @pytest.mark.parametrize(
     "formula",
     [

@@ -4,7 +4,9 @@ import torch
 import torch_ops as to
 
 lib = to.Library(
-    "activations", sources=["sources/relu.cpp", "sources/relu_twin.cpp", "sources/relu.cu"]
+    "activations",
+    sources=["sources/relu.cpp", "sources/relu_twin.cpp", "sources/relu.cu"],
+    extra_cuda_cflags=["--extended-lambda"],
 )
 FLOATS = [torch.float32, torch.float64]
 
