@@ -35,7 +35,7 @@ endef
 
 environment: $(call extras,$(EXTRAS))
 
-# In place and incremental. TARGETS=objects/csrc/compiler/x.cpp.o compiles one file.
+# In place and incremental. TARGETS=objects/csrc/ir/print.cpp.o compiles one file.
 build: $(call extras)
 	@cd torch_ops && $(PYTHON) -m _build.native $(TARGETS)
 

@@ -58,7 +58,7 @@ def main(paths: list[str]) -> int:
     for file in sorted(Path(os.path.abspath(path)) for path in paths):
         batches[file.parent if file.is_relative_to(ROOT / "csrc") else file].append(file)
     # The batches that include PyTorch take longest, and so start first.
-    order = sorted(batches, key=lambda folder: folder.name not in ("runtime", "python"))
+    order = sorted(batches, key=lambda folder: folder.name not in ("torch", "python"))
     with ThreadPoolExecutor(job_count()) as pool:
         findings = "".join(pool.map(check, (batches[key] for key in order)))
     print(findings, end="")

@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/cuda/emit.h"
-#include "compiler/format1/format1.h"
-#include "compiler/formula/transcript.h"
-#include "compiler/print.h"
+#include "cpu/emit.h"
+#include "cuda/emit.h"
+#include "definition/format1/format1.h"
+#include "formula/transcript.h"
+#include "hosts/torch/define.h"
+#include "hosts/torch/function.h"
+#include "ir/print.h"
 #include "python/bindings.h"
-#include "runtime/define.h"
-#include "runtime/function.h"
 #include "runtime/kernel_table.h"
 
 namespace torch_ops {

@@ -1,5 +1,5 @@
 // The runtime's calls up into Python, which torch_ops/_embedder.py answers.
-#include "runtime/embedder.h"
+#include "hosts/torch/embedder.h"
 
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>

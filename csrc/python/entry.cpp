@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
+#include "hosts/torch/dispatch.h"
 #include "python/bindings.h"
-#include "runtime/dispatch.h"
 
 namespace torch_ops {
 namespace {

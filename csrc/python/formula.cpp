@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "compiler/compile.h"
-#include "compiler/formula/transcript.h"
-#include "compiler/interpret.h"
-#include "compiler/print.h"
-#include "compiler/serialize.h"
+#include "definition/serialize.h"
+#include "derive/derive.h"
+#include "formula/transcript.h"
+#include "ir/interpret.h"
+#include "ir/print.h"
 
 namespace py = pybind11;
 

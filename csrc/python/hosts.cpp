@@ -2,8 +2,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "compiler/signature/backward.h"
-#include "runtime/hosts/operation.h"
+#include "runtime/operation.h"
+#include "signature/backward.h"
 
 namespace torch_ops {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "compiler/signature/sizes.h"
+#include "signature/sizes.h"
 
 namespace torch_ops {
 

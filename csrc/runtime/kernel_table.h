@@ -5,7 +5,7 @@
 
 #include <torch_ops/abi.h>
 
-#include "compiler/kernel_spec.h"
+#include "definition/kernel_spec.h"
 #include "runtime/prebuilt.h"
 
 namespace torch_ops {

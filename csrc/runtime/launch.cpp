@@ -1,255 +1,314 @@
 #include "runtime/launch.h"
 
-#include <ATen/Context.h>
-#include <ATen/EmptyTensor.h>
-#include <ATen/ops/empty_strided.h>
-#include <c10/core/DeviceGuard.h>
-#include <dlfcn.h>
-#include <torch/csrc/stable/c/shim.h>
-
+#include <atomic>
+#include <deque>
 #include <exception>
-#include <forward_list>
 
+#include "definition/kernel_spec.h"
+#include "runtime/fold_batch.h"
+#include "runtime/kernel_table.h"
 #include "runtime/pages.h"
 #include "runtime/threads.h"
-#include "runtime/transposed_copy.h"
 
-namespace torch_ops {
+namespace torch_ops::hosts {
 namespace {
 
-constexpr detail::TorchShim kShim{aoti_torch_get_dim, aoti_torch_get_sizes, aoti_torch_get_strides,
-                                  torch_get_const_data_ptr, torch_get_mutable_data_ptr};
-
-// The runtime links to no CUDA library, so that one build serves with and without a GPU.
-void* current_stream(at::Device device) {
-  static const auto get_stream = [] {
-    void* library = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
-    void* symbol = library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
-    return reinterpret_cast<int32_t (*)(int32_t, void**)>(symbol);
-  }();
-  void* stream = nullptr;
-  TORCH_CHECK(get_stream != nullptr && get_stream(device.index(), &stream) == 0,
-              "torch-ops could not ask PyTorch for the current CUDA stream");
-  return stream;
-}
-
-// Python refuses a message that is not UTF-8, and a kernel may throw any bytes.
-std::string as_utf8(std::string_view text) {
-  std::string valid;
-  while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text[0]);
-    const size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    bool is_whole = length <= text.size() && (lead < 0x80 || (lead >= 0xc2 && lead <= 0xf4));
-    for (size_t k = 1; is_whole && k < length; ++k) is_whole = (text[k] & 0xc0) == 0x80;
-    valid += is_whole ? text.substr(0, length) : "\ufffd";
-    text.remove_prefix(is_whole ? length : 1);
-  }
-  return valid;
-}
-
-class KernelHost {
+// One kernel's tensors, and the host's side of its torch_ops_call.
+class Launch {
  public:
-  KernelHost(const Call& call, at::Device device) : function_(*call.function), device_(device) {
-    for (const Parameter& parameter : function_.signature().attributes) {
-      attributes_.push_back(describe(parameter.type, call.attributes[parameter.index]));
-    }
+  explicit Launch(const BoundCall& bound) : bound_(bound), host_(bound.host) {}
+
+  // Describes a tensor whose sizes and strides live as long as this launch.
+  torch_ops_tensor layout(const Shape<int64_t>& sizes, const Shape<int64_t>& strides, DType dtype) {
+    return {nullptr, shapes_.emplace_back(sizes).data(), shapes_.emplace_back(strides).data(),
+            static_cast<int32_t>(sizes.size()), dtype};
   }
 
-  Tensors run(const torch_ops_entry& entry, const int64_t* sizes, void* arguments) {
+  torch_ops_tensor dense_layout(const Shape<int64_t>& sizes, DType dtype, int named_rank = 0,
+                                const AxisOrder& order = {}) {
+    const auto rank = static_cast<int>(sizes.size());
+    return layout(sizes, dense_strides(sizes.data(), rank, named_rank, order), dtype);
+  }
+
+  void allocate(size_t index, torch_ops_tensor& output, bool zeroed) {
+    const detail::Block block = host_.allocate_output(static_cast<int>(index), output);
+    if (!host_.on_cuda()) prefer_huge_pages(block.data, block.bytes);
+    if (zeroed && block.bytes > 0) host_.clear(block);
+    output.data = block.data;
+  }
+
+  Device device() const { return host_.on_cuda() ? Device::Cuda : Device::Cpu; }
+
+  const torch_ops_entry& kernel_for(Variant variant) const {
+    const Operation& operation = bound_.operation;
+    return find_kernel(
+        KernelSpec{operation.definition(), operation.routine(), std::move(variant), device(), ""});
+  }
+
+  void run(const torch_ops_entry& entry, const std::vector<torch_ops_tensor>& tensors,
+           const Shape<int64_t>& extents) {
+    Shape<int64_t> sizes = bound_.binding.sizes;
+    sizes.append(extents.begin(), extents.end());
+    const int own_threads = host_.on_cuda() ? 1 : host_.threads();
     torch_ops_call call{};
     call.abi_version = TORCH_OPS_ABI_VERSION;
-    call.threads = thread_count();
-    call.attributes = attributes_.data();
-    call.sizes = sizes;
+    call.threads = own_threads > 0 ? own_threads : thread_count();
+    call.tensors = tensors.data();
+    call.attributes = bound_.attributes.data();
+    call.sizes = sizes.data();
+    call.stream = host_.stream();
     call.host = this;
-    call.parallel_for = parallel_for;
+    call.parallel_for = own_threads > 0 ? parallel_for_on_host : parallel_for;
     call.workspace = workspace;
     call.fail = fail;
     call.allocate_output = allocate_output;
-    call.shapes_only = device_.is_meta();
     call.allow_any_order = allow_any_order;
-    c10::OptionalDeviceGuard guard;
-    if (device_.is_cuda()) {
-      guard.reset_device(device_);
-      call.stream = current_stream(device_);
-    }
-    entry.wrapper(&call, arguments);
+    host_.launch(entry.kernel, call);
     if (failed_) std::rethrow_exception(failure_);
-    return std::move(outputs_);
   }
 
  private:
-  static constexpr int64_t kAlignment = 64;
+  static Launch& of(const torch_ops_call* call) { return *static_cast<Launch*>(call->host); }
 
-  static KernelHost& of(const torch_ops_call* call) {
-    return *static_cast<KernelHost*>(call->host);
+  void record(std::exception_ptr failure) {
+    if (!failed_.exchange(true)) failure_ = std::move(failure);
   }
 
-  template <class T>
-  static torch_ops_attribute describe_items(const T& items) {
-    return {0, static_cast<int64_t>(items.size()), items.data()};
-  }
-
-  torch_ops_attribute describe(ParameterType type, const c10::IValue& value) {
-    switch (type) {
-      case ParameterType::Float:
-        return {value.toDouble(), 0, nullptr};
-      case ParameterType::Int:
-        return {0, value.toSymInt().guard_int(__FILE__, __LINE__), nullptr};
-      case ParameterType::Bool:
-        return {0, value.toBool(), nullptr};
-      case ParameterType::String:
-        return describe_items(value.toStringRef());
-      case ParameterType::IntList:
-        return describe_items(
-            integers_.emplace_front(concrete(shape_from<c10::SymInt>(value.toSymIntVector()))));
-      default:
-        return describe_items(reals_.emplace_front(value.toDoubleVector()));
-    }
-  }
-
-  // No exception may cross into a kernel: it gets a zero instead.
-  template <class Body>
-  auto or_zero(const Body& body) -> decltype(body()) {
+  // No exception may cross into a kernel.
+  template <class Allocate>
+  auto or_null(const Allocate& allocate) -> decltype(allocate()) {
     try {
-      return body();
+      return allocate();
     } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
-      return {};
+      record(std::current_exception());
+      return nullptr;
     }
+  }
+
+  static void parallel_for_on_host(const torch_ops_call* call, int64_t begin, int64_t end,
+                                   int64_t grain, torch_ops_task task, void* context) {
+    if (begin < end) of(call).host_.parallel_for(begin, end, grain, task, context);
   }
 
   static void* workspace(const torch_ops_call* call, int64_t bytes) {
-    KernelHost& self = of(call);
-    if (self.device_.is_cpu() && bytes >= 0 && bytes <= self.arena_left_) {
-      self.arena_left_ = (self.arena_left_ - bytes) / kAlignment * kAlignment;
-      return self.arena_ + self.arena_left_;
-    }
-    return self.or_zero([&] {
-      const at::Device device = self.device_.is_meta() ? at::kCPU : self.device_;
-      const int64_t size = bytes == 0 ? 1 : bytes;
-      self.workspaces_.push_back(allocate_dense(self.function_, size, TORCH_OPS_UINT8, device));
-      return self.workspaces_.back().mutable_data_ptr();
+    return of(call).or_null([&] {
+      if (bytes < 0) throw HostError(HostError::Kind::Memory, "the workspace's size overflows");
+      void* memory = of(call).host_.allocate_workspace(bytes);
+      if (!of(call).host_.on_cuda()) prefer_huge_pages(memory, bytes);
+      return memory;
     });
   }
 
   static void fail(const torch_ops_call* call, torch_ops_status status, const char* message) {
-    of(call).or_zero([&]() -> bool {
-      const std::string text = as_utf8(of(call).function_.located(message));
-      if (status == TORCH_OPS_INDEX_ERROR) C10_THROW_ERROR(IndexError, text);
-      C10_THROW_ERROR(Error, text);
-    });
+    const auto kind =
+        status == TORCH_OPS_INDEX_ERROR ? HostError::Kind::Index : HostError::Kind::Kernel;
+    of(call).record(std::make_exception_ptr(HostError(kind, message)));
   }
 
   static int32_t allow_any_order(const torch_ops_call* call) {
-    return of(call).or_zero([&] {
-      at::globalContext().alertNotDeterministic(of(call).function_.name());
-      return 1;
-    });
+    if (!of(call).host_.deterministic()) return 1;
+    fail(call, TORCH_OPS_RUNTIME_ERROR, "it adds atomically, and determinism is enabled");
+    return 0;
   }
 
   static const torch_ops_tensor* allocate_output(const torch_ops_call* call, int32_t index,
                                                  DType dtype, int32_t rank, const int64_t* sizes) {
-    KernelHost& self = of(call);
-    return self.or_zero([&] {
-      self.outputs_.resize(self.function_.signature().outputs.size());
-      at::Tensor& output = self.outputs_.at(index);
-      output = allocate_dense(self.function_, {sizes, sizes + rank}, dtype, self.device_);
-      if (self.function_.definition()->description().zeroed) output.zero_();
-      void* data = output.is_meta() ? nullptr : output.mutable_data_ptr();
-      return &self.described_.emplace_front(
-          torch_ops_tensor{data, output.sizes().data(), output.strides().data(), rank, dtype});
+    Launch& self = of(call);
+    return self.or_null([&] {
+      torch_ops_tensor& output =
+          self.inferred_.emplace_back(self.dense_layout({sizes, sizes + rank}, dtype));
+      self.allocate(index, output, self.bound_.operation.definition()->description().zeroed);
+      return &output;
     });
   }
 
-  const Function& function_;
-  const at::Device device_;
-  SmallVector<torch_ops_attribute> attributes_;
-  std::forward_list<Shape<int64_t>> integers_;
-  std::forward_list<std::vector<double>> reals_;
-  std::forward_list<torch_ops_tensor> described_;
-  Tensors workspaces_, outputs_;
+  const BoundCall& bound_;
+  Host& host_;
+  std::deque<Shape<int64_t>> shapes_;
+  std::deque<torch_ops_tensor> inferred_;
   std::atomic<bool> failed_{false};
   std::exception_ptr failure_;
-  alignas(kAlignment) char arena_[2048];  // spares small calls the allocator
-  int64_t arena_left_ = sizeof arena_;
+};
+
+Shape<int64_t> shape_of(const torch_ops_tensor& tensor) {
+  return {tensor.sizes, tensor.sizes + tensor.rank};
+}
+
+bool is_empty(const torch_ops_tensor& tensor) {
+  return std::find(tensor.sizes, tensor.sizes + tensor.rank, 0) != tensor.sizes + tensor.rank;
+}
+
+// The input as it lies, broadcast to `sizes`.
+torch_ops_tensor broadcast(Launch& launch, const torch_ops_tensor& input,
+                           const Shape<int64_t>& sizes) {
+  Shape<int64_t> strides(sizes.size(), 0);
+  const size_t missing = sizes.size() - input.rank;
+  for (int axis = 0; axis < input.rank; ++axis) {
+    if (input.sizes[axis] == sizes[missing + axis]) strides[missing + axis] = input.strides[axis];
+  }
+  torch_ops_tensor view = launch.layout(sizes, strides, input.dtype);
+  view.data = input.data;
+  return view;
+}
+
+std::optional<torch_ops_tensor> fold_batch(Launch& launch, const torch_ops_tensor& tensor,
+                                           int named_rank) {
+  const std::optional<FoldedLayout> layout = fold_batch_axes(info_of(tensor), named_rank);
+  if (!layout) return std::nullopt;
+  torch_ops_tensor folded = launch.layout(layout->sizes, layout->strides, tensor.dtype);
+  folded.data = tensor.data;
+  return folded;
+}
+
+// An input in the dtype and layout that a hand-written kernel is promised.
+torch_ops_tensor fit_input(Launch& launch, const BoundCall& call, int index) {
+  const Definition& definition = *call.operation.definition();
+  const KernelDescription& description = definition.description();
+  const TensorSpec& spec = definition.signature().inputs[index];
+  const torch_ops_tensor& input = call.inputs[index];
+  const bool has_shapes = definition.signature().has_shapes();
+  const DType dtype = has_shapes ? call.binding.dtypes.of(spec) : input.dtype;
+  if (input.rank < 0) return {nullptr, nullptr, nullptr, -1, dtype};
+
+  Shape<int64_t> sizes = shape_of(input);
+  if (has_shapes && spec.batched) {
+    sizes = call.binding.batch;
+    sizes.append(input.sizes + input.rank - spec.rank(), input.sizes + input.rank);
+  }
+  const auto as_promised = [&](const torch_ops_tensor& tensor) {
+    const bool folds = has_shapes && spec.batched && description.fold_batch;
+    return folds ? fold_batch(launch, tensor, spec.rank()) : tensor;
+  };
+
+  torch_ops_tensor dense = launch.dense_layout(sizes, dtype);
+  if (input.strides != nullptr && input.dtype == dtype) {
+    const torch_ops_tensor view = broadcast(launch, input, sizes);
+    if (is_empty(view) || is_dense(info_of(view), view.rank, {}, false)) {
+      dense.data = input.data;
+      return as_promised(dense).value();
+    }
+    if (description.strided && !spec.mutated) {
+      if (const auto strided = as_promised(view)) return *strided;
+    }
+  }
+  if (spec.mutated) {
+    const std::string start = "'" + spec.name + "' is written in place, so expected ";
+    if (input.dtype != dtype) throw DTypeError(start + "dtype " + std::string(dtype_name(dtype)));
+    throw CallError(start + "shape " + shape_text(sizes.data(), sizes.size()));
+  }
+  dense.data = call.host.copy_input(index, dense);
+  return as_promised(dense).value();
+}
+
+// A formula's inputs and outputs, dense in one order of the batch axes.
+class FormulaTensors {
+ public:
+  FormulaTensors(Launch& launch, const BoundCall& call)
+      : launch_(launch), call_(call), routine_(*call.operation.routine()) {
+    SmallVector<TensorInfo<int64_t>> infos;
+    for (const int place : call.operation.places()) {
+      const torch_ops_tensor& input = all_.emplace_back(call.inputs[place]);
+      infos.push_back(info_of(
+          input.strides != nullptr ? input : launch.dense_layout(shape_of(input), input.dtype)));
+    }
+    order_ = batch_order(call.binding.batch, infos.data(), routine_.operands().data(), all_.size());
+    for (size_t k = 0; k < routine_.output_count(); ++k) all_.push_back(layout_of_output(k));
+  }
+
+  // Copies those of the kernel's inputs that it cannot read as they lie.
+  LayoutPlan plan_for(const Usage& usage) {
+    SmallVector<TensorInfo<int64_t>> infos;
+    for (const size_t position : usage.positions) {
+      if (position < routine_.input_count()) make_dense(position);
+      infos.push_back(info_of(all_[position]));
+    }
+    return plan_layout(call_.binding.batch, order_, infos.data(), usage.operands,
+                       usage.input_count);
+  }
+
+  // Allocates all the outputs, and returns the kernel's tensors.
+  std::vector<torch_ops_tensor> allocate_for(const Usage& usage) {
+    for (size_t k = 0; k < routine_.output_count(); ++k) {
+      launch_.allocate(k, all_[routine_.input_count() + k], usage.writes[k] == '0');
+    }
+    std::vector<torch_ops_tensor> tensors;
+    tensors.reserve(usage.positions.size());
+    for (const size_t position : usage.positions) tensors.push_back(all_[position]);
+    return tensors;
+  }
+
+ private:
+  torch_ops_tensor layout_of_output(size_t index) {
+    const Operation& operation = call_.operation;
+    const int rank = routine_.operands()[routine_.input_count() + index].rank;
+    if (operation.is_derivative()) {
+      const torch_ops_tensor& target = call_.inputs[operation.targets()[index]];
+      return launch_.dense_layout(shape_of(target), target.dtype, rank, order_);
+    }
+    const DType dtype = call_.binding.dtypes.of(operation.definition()->signature().outputs[index]);
+    return launch_.dense_layout(call_.binding.outputs[index], dtype, rank, order_);
+  }
+
+  void make_dense(size_t position) {
+    torch_ops_tensor& input = all_[position];
+    const int rank = routine_.operands()[position].rank;
+    if (input.strides != nullptr && is_dense(info_of(input), rank, order_, true)) return;
+    input = launch_.dense_layout(shape_of(input), input.dtype, rank, order_);
+    input.data = call_.host.copy_input(call_.operation.places()[position], input);
+  }
+
+  Launch& launch_;
+  const BoundCall& call_;
+  const Routine& routine_;
+  AxisOrder order_;
+  std::vector<torch_ops_tensor> all_;  // the routine's operands
 };
 
 }  // namespace
 
-Device kernel_device(const Function& function, at::Device device) {
-  if (device.is_cuda()) return Device::Cuda;
-  if (device.is_cpu()) return Device::Cpu;
-  raise(function, c10::str("kernels run on the CPU and CUDA, but the tensors are on ", device));
-}
-
-TensorInfo<int64_t> info_of(const at::Tensor& tensor) {
-  const c10::IntArrayRef sizes = tensor.sizes();
-  return {sizes.data(), tensor.strides().data(), static_cast<int>(sizes.size()),
-          to_dtype(tensor.scalar_type())};
-}
-
-at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DType dtype,
-                          at::Device device, int named_rank, const AxisOrder& order) {
-  const Shape<int64_t> strides =
-      dense_strides(sizes.data(), static_cast<int>(sizes.size()), named_rank, order);
-  const at::ScalarType type = to_scalar_type(dtype);
-  try {
-    if (device.is_cpu()) {
-      at::Tensor tensor = order.empty()
-                              ? at::detail::empty_cpu(sizes, type)
-                              : at::detail::empty_strided_cpu(sizes, view_of(strides), type);
-      prefer_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
-      return tensor;
+void launch_formula(const BoundCall& call) {
+  const Routine& routine = *call.operation.routine();
+  const DTypeBinding& dtypes = call.binding.dtypes;
+  Launch launch(call);
+  FormulaTensors tensors(launch, call);
+  if (const auto* kernel =
+          prebuilt::find_formula(*call.operation.definition(), routine, launch.device(), dtypes)) {
+    const LayoutPlan plan = tensors.plan_for(kernel->usage);
+    if (plan.matches(kernel->variant, dtypes.compute)) {
+      launch.run(find_kernel(*kernel), tensors.allocate_for(kernel->usage), plan.extents);
+      return;
     }
-    return at::empty_strided(sizes, view_of(strides), at::TensorOptions(device).dtype(type));
-  } catch (const c10::OutOfMemoryError&) {
-    throw;  // callers catch it by type
-  } catch (const c10::Error& error) {
-    raise(function, c10::str("cannot allocate a tensor of shape ", sizes, ": ",
-                             error.what_without_backtrace()));
   }
+  const LayoutPlan plan = tensors.plan_for(routine.usage());
+  const std::vector<torch_ops_tensor> used = tensors.allocate_for(routine.usage());
+  if (used.empty()) return;
+  launch.run(launch.kernel_for(plan.variant(dtypes.compute)), used, plan.extents);
 }
 
-bool is_readable(const Function& function, const TensorSpec& spec, const at::Tensor& tensor,
-                 at::Device device) {
-  if (tensor.device() != device || tensor.is_conj() || tensor.is_neg()) return false;
-  if (tensor.numel() == 0 || device.is_meta()) return true;
-  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-  size_t reach = tensor.storage_offset() + 1;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) reach += (sizes[axis] - 1) * strides[axis];
-  const size_t item_bytes = tensor.itemsize();
-  if (reach * item_bytes > tensor.storage().nbytes()) {
-    raise(function,
-          c10::str("'", spec.name, "' needs ", reach * item_bytes, " bytes, but its storage has ",
-                   tensor.storage().nbytes(), "; it was resized or freed"));
+void launch_handwritten(const BoundCall& call) {
+  const Definition& definition = *call.operation.definition();
+  const Signature& signature = definition.signature();
+  if (definition.description().aten) {
+    throw HostError(HostError::Kind::Kernel, "an aten=True kernel runs only in PyTorch");
   }
-  return (reinterpret_cast<uintptr_t>(tensor.storage().data()) & (item_bytes - 1)) == 0;
+  Launch launch(call);
+  Variant variant;
+  std::vector<torch_ops_tensor> tensors(signature.inputs.size());
+  for (size_t k = 0; k < signature.inputs.size(); ++k) {
+    tensors[k] = fit_input(launch, call, static_cast<int>(k));
+  }
+  if (signature.has_shapes()) {
+    for (size_t k = 0; k < signature.outputs.size(); ++k) {
+      const TensorSpec& output = signature.outputs[k];
+      torch_ops_tensor dense =
+          launch.dense_layout(call.binding.outputs[k], call.binding.dtypes.of(output));
+      launch.allocate(k, dense, definition.description().zeroed);
+      const bool folds = output.batched && definition.description().fold_batch;
+      tensors.push_back(folds ? fold_batch(launch, dense, output.rank()).value() : dense);
+    }
+    for (const torch_ops_tensor& tensor : tensors) variant.tensors.push_back({tensor.dtype});
+  }
+  launch.run(launch.kernel_for(std::move(variant)), tensors, call.binding.batch);
 }
 
-at::Tensor dense_copy(const Function& function, const at::Tensor& tensor, c10::IntArrayRef sizes,
-                      DType dtype, at::Device device, int named_rank, const AxisOrder& order) {
-  at::Tensor copy = allocate_dense(function, sizes, dtype, device, named_rank, order);
-  if (device.is_cpu() && try_transposed_copy(copy, tensor)) return copy;
-  // Unlike a copy from the CPU, a fill can be captured in a CUDA graph.
-  return tensor.device() == device ? copy.copy_(tensor) : copy.fill_(tensor.item());
-}
-
-detail::TorchTensor handle_of(at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {reinterpret_cast<AtenTensorHandle>(&tensor), to_dtype(tensor.scalar_type()), nullptr,
-          nullptr, 0};
-}
-
-Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,
-               const Shape<int64_t>& sizes, void* wrapper_arguments) {
-  return KernelHost(call, device).run(entry, sizes.data(), wrapper_arguments);
-}
-
-Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,
-               const Shape<int64_t>& sizes, c10::ArrayRef<detail::TorchTensor> tensors) {
-  detail::TorchArguments arguments{&kShim, tensors.data()};
-  return launch(call, entry, device, sizes, &arguments);
-}
-
-}  // namespace torch_ops
+}  // namespace torch_ops::hosts

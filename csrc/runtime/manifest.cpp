@@ -16,7 +16,7 @@
 #include <iomanip>
 #include <stdexcept>
 
-#include "compiler/definition.h"
+#include "definition/definition.h"
 
 namespace torch_ops {
 namespace {

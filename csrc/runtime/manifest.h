@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/routine.h"
+#include "definition/routine.h"
 
 namespace torch_ops {
 

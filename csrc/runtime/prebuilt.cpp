@@ -1,9 +1,7 @@
 #include "runtime/prebuilt.h"
 
-#include <c10/util/Exception.h>
 #include <elf.h>
 #include <strings.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -12,8 +10,9 @@
 #include <iterator>
 #include <optional>
 
-#include "compiler/format1/format1.h"
+#include "definition/format1/format1.h"
 #include "runtime/growing.h"
+#include "runtime/process.h"
 
 namespace torch_ops::prebuilt {
 namespace {
@@ -25,7 +24,7 @@ GrowingList<Manifest> manifests;
 void warn_once(const std::string& message) {
   static GrowingMap<std::atomic<bool>> said;
   if (!said.find_or_add(message, [] { return std::atomic<bool>(false); }).exchange(true)) {
-    TORCH_WARN(message);
+    warn(message);
   }
 }
 
@@ -67,8 +66,8 @@ bool is_whole(std::ifstream& library) {
 
 // Why the library must not run, or "". A source that was not deployed cannot have been edited.
 std::string objection(const Library& library) {
-  if (!library.torch_version.empty() && library.torch_version != TORCH_VERSION) {
-    return "it was built for PyTorch " + library.torch_version + ", but this is " TORCH_VERSION;
+  if (!library.torch_version.empty() && library.torch_version != torch_version()) {
+    return "it was built for PyTorch " + library.torch_version + ", but this is " + torch_version();
   }
   for (const auto& [path, expected] : library.sources) {
     std::ifstream file(path, std::ios::binary);

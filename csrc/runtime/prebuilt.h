@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "compiler/kernel_spec.h"
+#include "definition/kernel_spec.h"
 #include "runtime/manifest.h"
 
 namespace torch_ops::prebuilt {

@@ -57,7 +57,7 @@ def test_a_runtime_built_by_clang(copy, beside_wheel):
 
 def test_a_runtime_with_another_builder_and_deriver(copy, beside_wheel):
     for file, old, new in CHANGES:
-        path = copy / "csrc/compiler" / file
+        path = copy / "csrc" / file
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
     build_runtime(copy)

@@ -25,7 +25,8 @@ LIBRARY = "libtorch_ops.so"
 BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
 
-_PRECOMPILED_SOURCE = "csrc/runtime/precompiled.h"
+_FREE_OF_PYTORCH = ("signature", "ir", "formula", "derive", "loops", "cpu", "cuda", "definition", "runtime")
+_PRECOMPILED_SOURCE = "csrc/hosts/torch/precompiled.h"
 _PRECOMPILED = "precompiled.h.gch"
 # No two builds of a precompiled header have the same bytes, so ccache is given a checksum for it.
 _CCACHE_SETTINGS = ["CCACHE_SLOPPINESS=pch_defines,time_macros", "CCACHE_PCH_EXTSUM=1"]
@@ -45,18 +46,19 @@ def link_step(output: str, inputs: Sequence[Step], flags: Sequence[str]) -> Step
     return Step("link", output, [step.output for step in inputs], find_compiler(), flags)
 
 
-def sources_of(part: str) -> list[str]:
-    return sorted(str(path.relative_to(SOURCES.parent)) for path in (SOURCES / part).rglob("*.cpp"))
+def sources_of(*parts: str) -> list[str]:
+    paths = (path for part in parts for path in (SOURCES / part).rglob("*.cpp"))
+    return sorted(str(path.relative_to(SOURCES.parent)) for path in paths)
 
 
-def _runtime_steps() -> tuple[Step, list[Step]]:
+def _torch_host_steps() -> tuple[Step, list[Step]]:
     """The step that precompiles PyTorch's headers, and those that use the result."""
     flags = ["-O2", *torch_cflags()]
     (header,) = compile_steps([_PRECOMPILED_SOURCE], [*flags, "-x", "c++-header"])
     flags += ["-include", _PRECOMPILED.removesuffix(".gch")]
     flags += ["-fpch-preprocess"] if is_gcc(header.tool) else []
     tool = ["env", *_CCACHE_SETTINGS, *header.tool]
-    steps = compile_steps(sources_of("runtime"), flags)
+    steps = compile_steps(sources_of("hosts/torch"), flags)
     return (
         replace(header, output=_PRECOMPILED, tool=tool),
         [replace(step, tool=tool, after=[_PRECOMPILED]) for step in steps],
@@ -69,10 +71,10 @@ def _precompiled_checksum() -> dict[str, str]:
 
 
 def native_steps() -> list[Step]:
-    # The compiler's flags name no PyTorch, so ccache keeps its objects across versions.
-    core = compile_steps(sources_of("compiler"), ["-O2", "-std=c++17"])
-    header, runtime = _runtime_steps()
-    core += runtime
+    # These flags name no PyTorch, so ccache keeps the objects across its versions.
+    core = compile_steps(sources_of(*_FREE_OF_PYTORCH), ["-O2", "-std=c++17"])
+    header, host = _torch_host_steps()
+    core += host
     library = link_step(
         LIBRARY,
         core,

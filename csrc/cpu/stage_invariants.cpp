@@ -1,0 +1,76 @@
+// x[t, k] * exp(w[k]) would compute each exponential again for every t, since k is the inner loop.
+// Such a value gets a temporary.
+#include <algorithm>
+
+#include "cpu/plan.h"
+#include "ir/affine.h"
+#include "ir/build.h"
+#include "loops/access.h"
+
+namespace torch_ops {
+namespace {
+
+// In simple instructions. A row stays in the cache, and anything larger may not.
+constexpr int64_t kWorthARow = 7;
+constexpr int64_t kWorthAPlane = 24;
+constexpr size_t kMostValuesPerStore = 8;
+
+// Whether one of `loops` that the value ignores lies outside one that it uses.
+bool is_recomputed(Value value, const Values& loops) {
+  bool is_ignoring = false;
+  for (const Value loop : in_loop_order(loops)) {
+    if (is_ignoring && value.uses(loop)) return true;
+    is_ignoring |= !value.uses(loop);
+  }
+  return false;
+}
+
+Values invariants_of(const Store& store, const Stager& stager) {
+  Values found;
+  std::unordered_set<Value> seen;
+  const auto consider = [&](Value value, const Values& loops) {
+    if (value.type() != Type::Real || value.kind() != Kind::Apply ||
+        value.node().reduce_depth > 0 || found.size() == kMostValuesPerStore ||
+        value.free_variables().size() == loops.size() || !is_recomputed(value, loops) ||
+        !seen.insert(value).second || !stager.fits(value)) {
+      return;
+    }
+    const auto is_arithmetic = [](Value v) {
+      return v.kind() == Kind::Apply && !v.free_variables().empty();
+    };
+    const int64_t worth = value.free_variables().size() == 1 ? kWorthARow : kWorthAPlane;
+    if (cost({value}, is_arithmetic) >= worth) found.push_back(value);
+  };
+  consider(store.value, store.domain);
+  for (const Value node : topological({store.value, store.guard})) {
+    if (node.kind() != Kind::Apply) continue;
+    for (const Value operand : node.operands()) consider(operand, node.free_variables());
+  }
+  return found;
+}
+
+}  // namespace
+
+void stage_invariants(Program& program) {
+  const auto first_new = static_cast<int64_t>(program.buffers.size());
+  Stager stager(program);
+  for (Store& store : program.stores) {
+    if (store.is_check()) continue;
+    const Values invariants = invariants_of(store, stager);
+    if (invariants.empty()) continue;
+    Rewriter rewriter(*program.graph, [&](Value old, const Values& operands) {
+      if (old.kind() == Kind::Variable) return old;
+      if (!contains(invariants, old)) return Value();
+      return stager.stage(rebuild(*program.graph, old, operands), "invariant");
+    });
+    store = transform(store, std::ref(rewriter));
+  }
+  stager.finish();
+  // Those that need only inputs go first, where they keep no other nests apart.
+  const std::vector<int> levels = order_stores(program);
+  std::stable_partition(program.stores.begin(), program.stores.end(), [&](const Store& store) {
+    return store.buffer >= first_new && levels[store.buffer] == 1;
+  });
+}
+
+}  // namespace torch_ops

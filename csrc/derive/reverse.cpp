@@ -1,0 +1,297 @@
+// Reverse-mode derivatives. A load's adjoint is an add-store and a store's adjoint is a load, so
+// the result is a program again. Forward mode is the reverse derivative of the reverse derivative
+// with respect to its cotangents, which gives both modes the same slopes and guards.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "derive/derive.h"
+#include "derive/sweep.h"
+#include "ir/affine.h"
+#include "ir/build.h"
+
+namespace torch_ops {
+namespace {
+
+constexpr size_t kMaxOperations = 200000;
+constexpr const char* kTooLarge =
+    "the derivative has more than 200,000 operations; split the formula into several operators, "
+    "or take a derivative of lower order";
+
+// Whether `store` reaches every element of `buffer`.
+bool covers(const Store& store, const Buffer& buffer) {
+  Values seen;
+  for (size_t axis = 0; axis < store.indices.size(); ++axis) {
+    const Value index = store.indices[axis];
+    if (index.kind() != Kind::Variable || index[1] != buffer.shape[axis] || contains(seen, index)) {
+      return false;
+    }
+    seen.push_back(index);
+  }
+  return store.guard.is_constant(1) &&
+         std::all_of(store.domain.begin(), store.domain.end(), is_axis);
+}
+
+// Adds the stores of the gradients to a program. The outputs that it had become temporaries.
+class Reversal {
+ public:
+  // `seeds` maps outputs to the inputs that hold their cotangents, and `results` maps inputs to
+  // the outputs that receive theirs.
+  Reversal(Program& program, const std::map<int64_t, int64_t>& seeds,
+           const std::map<int64_t, int64_t>& results)
+      : program_(program),
+        graph_(*program.graph),
+        sweep_(graph_, [this](Value node) { return active_nodes_.count(node) != 0; }),
+        cotangents_(results) {
+    for (const auto& entry : results) active_buffers_.insert(entry.first);
+    cotangents_.insert(seeds.begin(), seeds.end());
+  }
+
+  void run(const std::vector<int64_t>& old_outputs) {
+    std::vector<Store>& stores = program_.stores;
+    stores.erase(std::remove_if(stores.begin(), stores.end(), std::mem_fn(&Store::is_check)),
+                 stores.end());
+    const std::vector<int> levels = order_stores(program_);
+    find_active();
+
+    // Outputs go together, whatever their level, so that they share one walk.
+    std::map<int, std::map<int64_t, std::vector<Store>>, std::greater<>> by_level;
+    for (const Store& store : stores) {
+      const bool is_output = program_.buffers[store.buffer].role == Role::Output;
+      by_level[is_output ? INT32_MAX : levels[store.buffer]][store.buffer].push_back(store);
+    }
+    for (const auto& level : by_level) {
+      for (const auto& [buffer, writers] : level.second) seed(buffer, writers);
+      sweep_.run([this](Value node, const Use& use) { propagate(node, use); });
+    }
+    for (const auto& entry : adjoints_) {
+      for (const Store& store : entry.second) stores.push_back(number_domain(store));
+    }
+    for (const int64_t output : old_outputs) program_.buffers[output].role = Role::Temporary;
+    order_stores(program_);
+  }
+
+ private:
+  bool is_active(Value node) const { return active_nodes_.count(node) != 0; }
+
+  // A node is active if a slope leads from it to an input whose gradient is needed.
+  void find_active() {
+    std::unordered_set<Value> seen;
+    for (const Store& store : program_.stores) {
+      for (const Value node :
+           topological({store.value}, [&](Value v) { return seen.insert(v).second; })) {
+        if (node.type() != Type::Real) continue;
+        const bool has_slope =
+            node.kind() == Kind::Reduce ||
+            (node.kind() == Kind::Apply && primitive(node.prim()).adjoint != nullptr);
+        const Values& operands = node.operands();
+        if (node.kind() == Kind::Load
+                ? active_buffers_.count(node.integer()) != 0
+                : has_slope && std::any_of(operands.begin(), operands.end(),
+                                           [this](Value v) { return is_active(v); })) {
+          active_nodes_.insert(node);
+        }
+      }
+      if (is_active(store.value)) active_buffers_.insert(store.buffer);
+      if (program_.format == Format::Two && !has_finite_slopes(store)) {
+        steep_buffers_.insert(store.buffer);
+      }
+    }
+  }
+
+  // Whether a zero cotangent of `store` stays zero all the way to the inputs. Format::One only
+  // looks as far as the store's own loads.
+  bool has_finite_slopes(const Store& store) const {
+    const Values nodes = topological({store.value}, [this](Value v) { return is_active(v); });
+    return std::all_of(nodes.begin(), nodes.end(), [this](Value node) {
+      if (node.kind() == Kind::Load) return steep_buffers_.count(node.integer()) == 0;
+      const auto is_scale = [](Value v) { return v.is_constant() && std::abs(v.real()) < 1e9; };
+      if (node.is(Prim::Mul) || node.is(Prim::Fma)) return is_scale(node[0]) || is_scale(node[1]);
+      if (node.kind() == Kind::Reduce) return node.combine() == Combine::Add;
+      return node.is(Prim::Add) || node.is(Prim::Sub) || node.is(Prim::Neg) ||
+             node.is(Prim::Select);
+    });
+  }
+
+  // An element of a temporary that nothing read has a zero cotangent but maybe an infinite slope.
+  // Where that can happen, a buffer counts the reads of each element.
+  std::optional<int64_t> count_reads(int64_t buffer, const std::vector<Store>& writers) {
+    Buffer counts = program_.buffers[buffer];
+    if (counts.role != Role::Temporary) return std::nullopt;
+    const std::vector<Store> reads = adjoints_[cotangents_.at(buffer)];
+    if (std::any_of(reads.begin(), reads.end(),
+                    [&](const Store& s) { return covers(s, counts); }) ||
+        std::all_of(writers.begin(), writers.end(),
+                    [this](const Store& s) { return has_finite_slopes(s); })) {
+      return std::nullopt;
+    }
+    counts.name = "reads_of_" + counts.name;
+    const int64_t counter = program_.add_buffer(std::move(counts));
+    for (Store read : reads) {
+      read.buffer = counter;
+      read.value = graph_.real(1);
+      adjoints_[counter].push_back(std::move(read));
+    }
+    return counter;
+  }
+
+  void seed(int64_t buffer, const std::vector<Store>& writers) {
+    if (cotangents_.count(buffer) == 0 || active_buffers_.count(buffer) == 0) return;
+    const std::optional<int64_t> counter = count_reads(buffer, writers);
+    for (const Store& store : writers) {
+      Use use{store.domain, 0, program_.load(cotangents_.at(buffer), store.indices)};
+      use = sweep_.narrowed(use, store.guard);
+      use = sweep_.narrowed(use, in_range(graph_, store.indices, program_.buffers[buffer].shape));
+      if (counter) {
+        use =
+            sweep_.narrowed(use, not_equal(program_.load(*counter, store.indices), graph_.real(0)));
+      }
+      sweep_.send(store.value, use);
+    }
+  }
+
+  int64_t cotangent_buffer(int64_t buffer) {
+    if (cotangents_.count(buffer) == 0) {
+      Buffer cotangent = program_.buffers[buffer];
+      cotangent.name = "grad_" + cotangent.name;
+      cotangents_[buffer] = program_.add_buffer(std::move(cotangent));
+    }
+    return cotangents_.at(buffer);
+  }
+
+  // The terms that equal the extreme share its cotangent. A NaN extreme gives NaN to every term.
+  Use share_among_ties(Value extreme, Use use) {
+    const Value term = extreme[0];
+    const Value ties =
+        ~(extreme.combine() == Combine::Max ? less(term, extreme) : less(extreme, term));
+    const Value count = reduce(Combine::Add, apply(Prim::ToReal, {ties}),
+                               {extreme.operands().begin() + 1, extreme.operands().end()});
+    use.cotangent = use.cotangent /
+                    select(apply(Prim::IsNan, {extreme}), apply(Prim::Detach, {extreme}), count);
+    return sweep_.narrowed(std::move(use), ties);
+  }
+
+  void propagate(Value node, const Use& use) {
+    if (node.kind() == Kind::Load) {
+      const int64_t target = cotangent_buffer(node.integer());
+      adjoints_[target].push_back(
+          {use.domain, target, node.operands(), use.cotangent, sweep_.condition(use)});
+    } else if (node.kind() == Kind::Reduce) {
+      const Use inner = Sweep::inside(use, node);
+      sweep_.send(node[0], node.combine() == Combine::Add ? inner : share_among_ties(node, inner));
+    } else {
+      const Primitive& row = primitive(node.prim());
+      for (int k = 0; k < row.arity; ++k) {
+        if (!is_active(node[k])) continue;
+        Use passed = sweep_.of_operand(use, node, k);
+        passed.cotangent = row.adjoint(node, k, use.cotangent);
+        if (passed.cotangent) sweep_.send(node[k], std::move(passed));
+      }
+    }
+  }
+
+  Program& program_;
+  Graph& graph_;
+  Sweep sweep_;
+  std::map<int64_t, int64_t> cotangents_;
+  std::map<int64_t, std::vector<Store>> adjoints_;
+  std::unordered_set<int64_t> active_buffers_;
+  std::unordered_set<int64_t> steep_buffers_;  // those that may have an infinite slope
+  std::unordered_set<Value> active_nodes_;
+};
+
+// A derivative in the making, which remembers where each of its inputs comes from.
+struct Draft {
+  Program program;
+  std::map<int64_t, Origin> origins;
+
+  explicit Draft(const Program& original) : program(clone(original)) {
+    // The graph also holds the nodes that the result will not use.
+    program.graph->set_limit(5 * kMaxOperations, kTooLarge);
+    int index = 0;
+    for (const int64_t input : program.buffers_with(Role::Input)) {
+      origins[input] = {Origin::Kind::Input, index++};
+    }
+  }
+
+  int64_t add_like(int64_t model, const std::string& prefix, Role role) {
+    Buffer buffer = program.buffers[model];
+    buffer.name = prefix + buffer.name;
+    buffer.role = role;
+    return program.add_buffer(std::move(buffer));
+  }
+
+  Derivative finish(std::vector<int> outputs) {
+    Derivative derivative;
+    for (const int64_t old_number : drop_unused_buffers(program, true)) {
+      if (origins.count(old_number) != 0) derivative.inputs.push_back(origins.at(old_number));
+    }
+    if (topological(program.roots()).size() > kMaxOperations) throw LimitError(kTooLarge);
+    derivative.program = clone(program);
+    derivative.program.faults.clear();
+    derivative.outputs = std::move(outputs);
+    return derivative;
+  }
+};
+
+std::vector<int> positions(const std::vector<bool>& mask) {
+  std::vector<int> found;
+  for (size_t k = 0; k < mask.size(); ++k) {
+    if (mask[k]) found.push_back(static_cast<int>(k));
+  }
+  return found;
+}
+
+}  // namespace
+
+Derivative vjp(const Program& program, const std::vector<bool>& needed,
+               const std::vector<bool>& present) {
+  Draft draft(program);
+  const std::vector<int64_t> inputs = program.buffers_with(Role::Input);
+  const std::vector<int64_t> outputs = program.buffers_with(Role::Output);
+  std::map<int64_t, int64_t> seeds;
+  std::map<int64_t, int64_t> results;
+  for (const int k : positions(present)) {
+    seeds[outputs.at(k)] = draft.add_like(outputs[k], "grad_", Role::Input);
+    draft.origins[seeds[outputs[k]]] = {Origin::Kind::OutputGradient, k};
+  }
+  for (const int k : positions(needed)) {
+    results[inputs.at(k)] = draft.add_like(inputs[k], "grad_", Role::Output);
+  }
+  Reversal(draft.program, seeds, results).run(outputs);
+  return draft.finish(positions(needed));
+}
+
+Derivative jvp(const Program& program, const std::vector<bool>& present) {
+  Draft draft(program);
+  const std::vector<int64_t> inputs = program.buffers_with(Role::Input);
+  const std::vector<int64_t> outputs = program.buffers_with(Role::Output);
+  std::vector<int> real_outputs;
+  std::map<int64_t, int64_t> cotangents;
+  std::map<int64_t, int64_t> gradients;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (program.buffers[outputs[k]].type != Type::Real) continue;
+    real_outputs.push_back(static_cast<int>(k));
+    cotangents[outputs[k]] = draft.add_like(outputs[k], "grad_", Role::Input);
+  }
+  for (const int k : positions(present)) {
+    gradients[inputs.at(k)] = draft.add_like(inputs[k], "grad_", Role::Output);
+  }
+  Reversal(draft.program, cotangents, gradients).run(outputs);
+
+  const std::vector<int64_t> gradient_outputs = draft.program.buffers_with(Role::Output);
+  std::map<int64_t, int64_t> seeds;
+  std::map<int64_t, int64_t> results;
+  for (const int k : positions(present)) {
+    const int64_t tangent = draft.add_like(inputs[k], "tangent_", Role::Input);
+    seeds[gradients[inputs[k]]] = tangent;
+    draft.origins[tangent] = {Origin::Kind::InputTangent, k};
+  }
+  for (const auto& [output, cotangent] : cotangents) {
+    results[cotangent] = draft.add_like(output, "tangent_", Role::Output);
+  }
+  Reversal(draft.program, seeds, results).run(gradient_outputs);
+  return draft.finish(std::move(real_outputs));
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,43 @@
+// Boundaries: what a read or write out of range means. Each lowers to an index map and a guard.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace torch_ops {
+
+// The rule on one axis.
+struct Boundary {
+  enum class Mode : uint8_t { Raise, Number, Reflect, Replicate, Circular };
+  Mode mode = Mode::Raise;
+  double number = 0;
+};
+
+// "zeros", "reflect", "replicate" or "circular". Any other name throws std::invalid_argument.
+Boundary parse_boundary(std::string_view name);
+
+// What a formula can index: an input, a stage or a table.
+struct Indexable {
+  std::string name;
+  int64_t buffer = kNoBuffer;
+  Values shape;
+  std::vector<Boundary> boundaries;  // one per axis of `shape`
+  // A stage that uses enclosing indices gains a leading axis for each, which is read at these.
+  Values outer_indices;
+  Values constants;  // a table's elements, row-major
+};
+
+// The cells that `indices` stand for. Under a number they stay out of range, so a store drops them.
+Values folded_indices(const Indexable& tensor, const Values& indices);
+
+// `value`, which raises IndexError where `indices` stand for nothing.
+Value with_index_checks(Program& program, const Indexable& tensor, const Values& indices,
+                        Value value);
+
+// tensor[indices]. Where several axes with numbers are out of range, the first one's is read.
+Value read_element(Program& program, const Indexable& tensor, const Values& indices);
+
+}  // namespace torch_ops

@@ -1,0 +1,312 @@
+// A transcript has a title, and then a line for each call. Calls are numbered from 0:
+//
+//   <function> "<name>" <arguments> <shape> <boundaries>     each list starts with its length
+//
+//   attribute, input          the position
+//   apply                     the operands of the operation `name`
+//   read                      a tensor and its indices
+//   table                     the elements
+//   append                    the value of the pointwise output `name`
+//   copy                      an output's position and a tensor
+//   stage                     nothing, and a body
+//   output                    the position, and a body
+//   scatter_add, sum, amax, amin, argmax, argmin     each range's start and stop, and a body
+//
+// The calls of a body follow its line, and end in `return <terms>`. A call that raised, which the
+// formula's code then caught, ends in `failed<number>`. Wheels are found by a digest of this text,
+// so the same Python must give the same text in every release.
+#include "formula/transcript.h"
+
+#include <cstring>
+#include <iomanip>
+#include <sstream>
+
+#include "formula/declare.h"
+
+namespace torch_ops {
+namespace {
+
+constexpr std::string_view kTitle = "torch-ops-transcript 2\n";
+constexpr const char* kDamaged = "the stored formula is damaged";
+
+bool has_axis(Term::Kind kind) { return kind == Term::Kind::Size || kind == Term::Kind::Index; }
+
+double real_of(int64_t bits) {
+  double number = 0;
+  std::memcpy(&number, &bits, sizeof number);
+  return number;
+}
+
+// Numbers are not written to a stream, whose locale may group their digits.
+std::string text_of(const Terms& terms) {
+  std::string text = " " + std::to_string(terms.size());
+  for (const auto& [kind, number, axis] : terms) {
+    text += {' ', static_cast<char>(kind)};
+    text += std::to_string(number) + (has_axis(kind) ? " " + std::to_string(axis) : "");
+  }
+  return text;
+}
+
+std::string line_of(const LanguageCall& call) {
+  std::string line = call.function + " \"";
+  for (const char letter : call.name) {
+    if (letter == '"' || letter == '\\') line += '\\';
+    line += letter;
+  }
+  Terms boundaries;
+  for (const auto& [mode, number] : call.boundaries) {
+    const bool is_number = mode == Boundary::Mode::Number;
+    boundaries.push_back(is_number ? Term::real(number)
+                                   : Term{Term::Kind::Int, static_cast<int64_t>(mode)});
+  }
+  return line + '"' + text_of(call.arguments) + text_of(call.shape) + text_of(boundaries) + '\n';
+}
+
+std::string failure_of(int64_t call) { return "failed" + std::to_string(call); }
+
+// The builder trusts its callers with these, and a stored text may be damaged.
+void check_declaration(const LanguageCall& call) {
+  bool fits = call.function == "input" || call.boundaries.size() == call.shape.size();
+  if (call.function == "table") {
+    double elements = 1;
+    for (const Term& size : call.shape) {
+      fits &= size.kind == Term::Kind::Int && size.number >= 0;
+      elements *= static_cast<double>(size.number);
+    }
+    fits &= elements == static_cast<double>(call.arguments.size());
+  }
+  if (!fits) throw std::invalid_argument(kDamaged);
+}
+
+Program declared(const Signature& signature, Format format) {
+  Program program = declare(signature);
+  program.format = format;
+  return program;
+}
+
+Combine combine_of(std::string_view function) {
+  if (function == "sum") return Combine::Add;
+  return function == "amax" || function == "argmax" ? Combine::Max : Combine::Min;
+}
+
+class Replay {
+ public:
+  Replay(const Signature& signature, const std::string& transcript, Format format)
+      : transcriber_(signature, format), text_(transcript.substr(kTitle.size())) {
+    text_.imbue(std::locale::classic());
+    advance();
+  }
+
+  Program run() {
+    run_calls();
+    require(word_.empty());
+    return transcriber_.program();
+  }
+
+ private:
+  static void require(bool condition) {
+    if (!condition) throw std::invalid_argument(kDamaged);
+  }
+
+  void advance() {
+    word_.clear();
+    text_ >> word_;
+  }
+
+  Terms terms() {
+    size_t count = 0;
+    require(!(text_ >> count).fail());
+    Terms list;
+    while (list.size() < count) {
+      Term& term = list.emplace_back();
+      char letter = 0;
+      text_ >> letter >> term.number;
+      term.kind = static_cast<Term::Kind>(letter);
+      if (has_axis(term.kind)) text_ >> term.axis;
+      require(!text_.fail());
+    }
+    return list;
+  }
+
+  LanguageCall read_call() {
+    LanguageCall call;
+    call.function = word_;
+    text_ >> std::quoted(call.name);
+    call.arguments = terms();
+    call.shape = terms();
+    for (const Term& rule : terms()) {
+      const bool is_number = rule.kind == Term::Kind::Real;
+      require(is_number || (rule.number >= 0 && rule.number <= int{kLastMode}));
+      call.boundaries.push_back(is_number ? Boundary{Boundary::Mode::Number, real_of(rule.number)}
+                                          : Boundary{static_cast<Boundary::Mode>(rule.number)});
+    }
+    advance();
+    check_declaration(call);
+    return call;
+  }
+
+  void run_calls() {
+    while (!word_.empty() && word_ != "return" && word_.rfind("failed", 0) != 0) {
+      const LanguageCall call = read_call();
+      const std::string failure = failure_of(call_count_++);
+      try {
+        transcriber_.run(call, [this](const Terms& /*indices*/) { return run_body(); });
+      } catch (const std::exception&) {
+        if (word_ != failure) throw;
+      }
+      if (word_ == failure) advance();
+    }
+  }
+
+  // A body that raised has no `return`, and so raises again.
+  Terms run_body() {
+    run_calls();
+    require(word_ == "return");
+    Terms results = terms();
+    advance();
+    return results;
+  }
+
+  static constexpr auto kLastMode = static_cast<uint8_t>(Boundary::Mode::Circular);
+
+  Transcriber transcriber_;
+  std::istringstream text_;
+  std::string word_;  // that starts the next line
+  int64_t call_count_ = 0;
+};
+
+}  // namespace
+
+Term Term::real(double number) {
+  Term term{Kind::Real};
+  std::memcpy(&term.number, &number, sizeof number);
+  return term;
+}
+
+Transcriber::Transcriber(const Signature& signature, Format format)
+    : formula_(declared(signature, format)), text_(kTitle) {}
+
+Value Transcriber::value(const Term& term) const {
+  Graph& graph = *program().graph;
+  switch (term.kind) {
+    case Term::Kind::Bool:
+      return graph.boolean(term.number != 0);
+    case Term::Kind::Int:
+      return graph.integer(term.number);
+    case Term::Kind::Real:
+      return graph.real(real_of(term.number));
+    case Term::Kind::Size:
+      return tensor(term).shape.at(term.axis);
+    case Term::Kind::Index:
+      return indices_.at(term.number).at(term.axis);
+    default:
+      return results_.at(term.number);
+  }
+}
+
+const Indexable& Transcriber::tensor(const Term& term) const { return tensors_.at(term.number); }
+
+Values Transcriber::values(const Terms& terms, size_t first) const {
+  Values converted;
+  for (size_t k = first; k < terms.size(); ++k) converted.push_back(value(terms[k]));
+  return converted;
+}
+
+std::vector<Extent> Transcriber::extents(const Terms& ends) const {
+  std::vector<Extent> ranges;
+  for (size_t k = 0; k + 1 < ends.size(); k += 2) {
+    ranges.push_back({value(ends[k]), value(ends[k + 1])});
+  }
+  return ranges;
+}
+
+Values Transcriber::run_body(const Body& body, int64_t number, const Values& indices) {
+  indices_[number] = indices;
+  Terms terms;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    terms.push_back({Term::Kind::Index, number, static_cast<int64_t>(axis)});
+  }
+  const Terms results = body(terms);
+  text_ += "return" + text_of(results) + '\n';
+  if (results.empty()) throw std::invalid_argument("a body must return a value");
+  return values(results);
+}
+
+// Making a constant numbers a node, and programs of format 1 depend on those numbers. So lists of
+// values are made inside the calls to `formula_`, in whichever order the C++ compiler takes them.
+void Transcriber::perform(const LanguageCall& call, int64_t number, const Body& body) {
+  const auto& [function, name, arguments, shape, boundaries] = call;
+  const auto element = [&](const Values& indices) { return run_body(body, number, indices)[0]; };
+  const auto contribution = [&](const Values& indices) {
+    const Values parts = run_body(body, number, indices);
+    return Contribution{{parts.begin(), parts.end() - 1}, parts.back()};
+  };
+  if (function == "apply") {
+    results_[number] = formula_.call(name, values(arguments));
+  } else if (function == "read") {
+    results_[number] = formula_.read(tensor(arguments.at(0)), values(arguments, 1));
+  } else if (function == "attribute") {
+    const int64_t position = arguments.at(0).number;
+    results_[number] = program().graph->attribute(position, program().attributes.at(position).type);
+  } else if (function == "sum" || function == "amax" || function == "amin") {
+    results_[number] = formula_.reduce(combine_of(function), extents(arguments), element);
+  } else if (function == "argmax" || function == "argmin") {
+    results_[number] =
+        formula_.position_of(combine_of(function), extents(arguments).at(0), element);
+  } else if (function == "input") {
+    tensors_[number] = formula_.input(arguments.at(0).number, boundaries);
+    if (tensors_[number].shape.size() != boundaries.size()) throw std::invalid_argument(kDamaged);
+  } else if (function == "stage") {
+    tensors_[number] = formula_.stage(name, values(shape), boundaries, element);
+  } else if (function == "scatter_add") {
+    tensors_[number] =
+        formula_.scatter_add(name, values(shape), boundaries, extents(arguments), contribution);
+  } else if (function == "table") {
+    tensors_[number] = formula_.table(values(shape), boundaries, values(arguments));
+  } else if (function == "output") {
+    formula_.define_output(arguments.at(0).number, element);
+  } else if (function == "copy") {
+    formula_.copy_to_output(arguments.at(0).number, tensor(arguments.at(1)));
+  } else if (function == "append") {
+    formula_.append_output(name, value(arguments.at(0)));
+  } else {
+    throw std::invalid_argument("the stored formula calls '" + function +
+                                "', which this torch-ops does not know; upgrade it");
+  }
+}
+
+int64_t Transcriber::run(const LanguageCall& call, const Body& body) {
+  std::string line = line_of(call);
+  if (const auto known = known_lines_.find(line); known != known_lines_.end()) {
+    perform(call, known->second, body);  // gives the same value, unless it is now out of scope
+    return known->second;
+  }
+  const int64_t number = call_count_++;
+  text_ += line;
+  try {
+    perform(call, number, body);
+  } catch (...) {
+    text_ += failure_of(number) + '\n';
+    throw;
+  }
+  // Unrolled Python loops repeat these two without end, and repeating them changes nothing.
+  if (call.function == "apply" || call.function == "read") known_lines_[std::move(line)] = number;
+  return number;
+}
+
+bool is_transcript(std::string_view text) { return text.substr(0, kTitle.size()) == kTitle; }
+
+Program replay(const Signature& signature, const std::string& transcript, Format format) {
+  // A formula with no shape string declared its outputs as it went.
+  Declaration declaration = signature.declaration;
+  if (transcript.find("\nappend \"") != std::string::npos) declaration.shapes.reset();
+  try {
+    return Replay(parse_signature(std::move(declaration)), transcript, format).run();
+  } catch (const std::out_of_range&) {
+    throw std::invalid_argument(kDamaged);
+  } catch (const FormulaTypeError& error) {
+    throw std::invalid_argument(std::string(kDamaged) + ": " + error.what());
+  }
+}
+
+}  // namespace torch_ops

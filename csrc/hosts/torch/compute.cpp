@@ -1,0 +1,132 @@
+#include "hosts/torch/compute.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "hosts/torch/embedder.h"
+#include "runtime/threads.h"
+
+namespace torch_ops {
+namespace {
+
+// Only formulas follow the layout of their inputs.
+AxisOrder symbolic_order(const Call& call) {
+  const Routine* routine = call.function->routine();
+  if (routine == nullptr) return {};
+  SmallVector<TensorInfo<c10::SymInt>> inputs;
+  for (const at::Tensor& tensor : call.inputs.flat) {
+    if (!tensor.defined()) {
+      inputs.push_back({});
+      continue;
+    }
+    inputs.push_back(
+        {tensor.sym_sizes().data(), tensor.sym_strides().data(), static_cast<int>(tensor.dim())});
+  }
+  return batch_order(call.frame->batch, inputs.data(), routine->operands().data(), inputs.size());
+}
+
+TensorLists meta_outputs(const Call& call) {
+  const Function& function = *call.function;
+  const Frame& frame = *call.frame;
+  const AxisOrder order = symbolic_order(call);
+  TensorLists outputs;
+  for (size_t k = 0; k < frame.outputs.size(); ++k) {
+    const SymShape& sizes = frame.outputs[k];
+    const int named_rank = function.specs()[function.input_count() + k]->rank();
+    const SymShape strides =
+        dense_strides(sizes.data(), static_cast<int>(sizes.size()), named_rank, order);
+    const auto options = at::TensorOptions(at::kMeta).dtype(to_scalar_type(frame.output_dtypes[k]));
+    outputs.append(at::empty_strided_symint(view_of(sizes), view_of(strides), options));
+  }
+  return outputs;
+}
+
+Stack arguments_of(const Call& call) {
+  Stack arguments;
+  if (call.function->is_derivative()) {
+    for (const at::Tensor& input : call.inputs.flat) {
+      if (input.defined()) arguments.emplace_back(input);
+    }
+    arguments.insert(arguments.end(), call.attributes.begin(), call.attributes.end());
+  } else {
+    push_arguments(call, arguments);
+  }
+  return arguments;
+}
+
+TensorLists run_on_meta(const Call& call) {
+  const Function& function = *call.function;
+  embedder().note_tracing(function);
+  if (function.routine()) return meta_outputs(call);
+  if (auto outputs = embedder().call_fake(function, arguments_of(call))) return *std::move(outputs);
+  if (call.frame) return meta_outputs(call);
+  if (function.signature().outputs.empty()) return {};
+  if (!function.definition()->description().aten) return run_handwritten(call, at::kMeta);
+  raise(function,
+        "it has no shape string, so its outputs cannot be known without running it; describe them "
+        "with register_fake");
+}
+
+}  // namespace
+
+TensorLists compute_in_place(Call& call) {
+  const Function& function = *call.function;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  bind(call);
+  const at::Device device = device_of(call);
+  if (device.is_meta()) return run_on_meta(call);
+  for (c10::IValue& attribute : call.attributes) {
+    if (attribute.isTensor()) attribute = attribute.toTensor().item<double>();
+  }
+  if (function.mutates()) check_overlaps(call);
+  const SerialIfForked serial;
+  const auto run = [&] {
+    return naming_errors(function, [&] {
+      return function.routine() ? run_formula(call, device) : run_handwritten(call, device);
+    });
+  };
+  return embedder().is_observing ? observe(function, false, arguments_of(call), run) : run();
+}
+
+TensorLists compute(Call& call) {
+  if (!call.function->mutates()) return compute_in_place(call);
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const SerialIfForked serial;
+  Call on_copies = call;
+  Tensors copies;
+  for (size_t k = 0; k < call.inputs.size(); ++k) {
+    if (!call.function->specs()[k]->mutated) continue;
+    at::Tensor& tensor = on_copies.inputs.flat[call.inputs.start(k)];
+    if (tensor.defined()) tensor = tensor.clone(at::MemoryFormat::Contiguous);
+    copies.push_back(tensor);
+  }
+  TensorLists results = compute_in_place(on_copies);
+  for (at::Tensor& copy : copies) results.append(std::move(copy));
+  return results;
+}
+
+void check_overlaps(const Call& call) {
+  const Function& function = *call.function;
+  for (size_t k = 0; k < call.inputs.size(); ++k) {
+    if (!function.specs()[k]->mutated || !call.inputs[k][0].defined()) continue;
+    const at::Tensor& written = call.inputs[k][0];
+    const auto refuse = [&](const std::string& what) {
+      raise(function, "'" + function.specs()[k]->name + "' is written in place, but " + what +
+                          "; clone it first");
+    };
+    if (at::has_internal_overlap(written) == at::MemOverlap::Yes) {
+      refuse("several of its elements share one place in memory");
+    }
+    for (size_t other = 0; other < call.inputs.size(); ++other) {
+      for (const at::Tensor& tensor : call.inputs[other]) {
+        if (tensor.defined() &&
+            at::get_overlap_status(written, tensor) == at::MemOverlapStatus::Partial) {
+          refuse("partly overlaps '" + function.specs()[other]->name + "'");
+        }
+      }
+    }
+  }
+}
+
+}  // namespace torch_ops

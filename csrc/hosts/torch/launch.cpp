@@ -1,0 +1,255 @@
+#include "hosts/torch/launch.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/DeviceGuard.h>
+#include <dlfcn.h>
+#include <torch/csrc/stable/c/shim.h>
+
+#include <exception>
+#include <forward_list>
+
+#include "hosts/torch/transposed_copy.h"
+#include "runtime/pages.h"
+#include "runtime/threads.h"
+
+namespace torch_ops {
+namespace {
+
+constexpr detail::TorchShim kShim{aoti_torch_get_dim, aoti_torch_get_sizes, aoti_torch_get_strides,
+                                  torch_get_const_data_ptr, torch_get_mutable_data_ptr};
+
+// The runtime links to no CUDA library, so that one build serves with and without a GPU.
+void* current_stream(at::Device device) {
+  static const auto get_stream = [] {
+    void* library = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
+    void* symbol = library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
+    return reinterpret_cast<int32_t (*)(int32_t, void**)>(symbol);
+  }();
+  void* stream = nullptr;
+  TORCH_CHECK(get_stream != nullptr && get_stream(device.index(), &stream) == 0,
+              "torch-ops could not ask PyTorch for the current CUDA stream");
+  return stream;
+}
+
+// Python refuses a message that is not UTF-8, and a kernel may throw any bytes.
+std::string as_utf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const auto lead = static_cast<unsigned char>(text[0]);
+    const size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    bool is_whole = length <= text.size() && (lead < 0x80 || (lead >= 0xc2 && lead <= 0xf4));
+    for (size_t k = 1; is_whole && k < length; ++k) is_whole = (text[k] & 0xc0) == 0x80;
+    valid += is_whole ? text.substr(0, length) : "\ufffd";
+    text.remove_prefix(is_whole ? length : 1);
+  }
+  return valid;
+}
+
+class KernelHost {
+ public:
+  KernelHost(const Call& call, at::Device device) : function_(*call.function), device_(device) {
+    for (const Parameter& parameter : function_.signature().attributes) {
+      attributes_.push_back(describe(parameter.type, call.attributes[parameter.index]));
+    }
+  }
+
+  Tensors run(const torch_ops_entry& entry, const int64_t* sizes, void* arguments) {
+    torch_ops_call call{};
+    call.abi_version = TORCH_OPS_ABI_VERSION;
+    call.threads = thread_count();
+    call.attributes = attributes_.data();
+    call.sizes = sizes;
+    call.host = this;
+    call.parallel_for = parallel_for;
+    call.workspace = workspace;
+    call.fail = fail;
+    call.allocate_output = allocate_output;
+    call.shapes_only = device_.is_meta();
+    call.allow_any_order = allow_any_order;
+    c10::OptionalDeviceGuard guard;
+    if (device_.is_cuda()) {
+      guard.reset_device(device_);
+      call.stream = current_stream(device_);
+    }
+    entry.wrapper(&call, arguments);
+    if (failed_) std::rethrow_exception(failure_);
+    return std::move(outputs_);
+  }
+
+ private:
+  static constexpr int64_t kAlignment = 64;
+
+  static KernelHost& of(const torch_ops_call* call) {
+    return *static_cast<KernelHost*>(call->host);
+  }
+
+  template <class T>
+  static torch_ops_attribute describe_items(const T& items) {
+    return {0, static_cast<int64_t>(items.size()), items.data()};
+  }
+
+  torch_ops_attribute describe(ParameterType type, const c10::IValue& value) {
+    switch (type) {
+      case ParameterType::Float:
+        return {value.toDouble(), 0, nullptr};
+      case ParameterType::Int:
+        return {0, value.toSymInt().guard_int(__FILE__, __LINE__), nullptr};
+      case ParameterType::Bool:
+        return {0, value.toBool(), nullptr};
+      case ParameterType::String:
+        return describe_items(value.toStringRef());
+      case ParameterType::IntList:
+        return describe_items(
+            integers_.emplace_front(concrete(shape_from<c10::SymInt>(value.toSymIntVector()))));
+      default:
+        return describe_items(reals_.emplace_front(value.toDoubleVector()));
+    }
+  }
+
+  // No exception may cross into a kernel: it gets a zero instead.
+  template <class Body>
+  auto or_zero(const Body& body) -> decltype(body()) {
+    try {
+      return body();
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+      return {};
+    }
+  }
+
+  static void* workspace(const torch_ops_call* call, int64_t bytes) {
+    KernelHost& self = of(call);
+    if (self.device_.is_cpu() && bytes >= 0 && bytes <= self.arena_left_) {
+      self.arena_left_ = (self.arena_left_ - bytes) / kAlignment * kAlignment;
+      return self.arena_ + self.arena_left_;
+    }
+    return self.or_zero([&] {
+      const at::Device device = self.device_.is_meta() ? at::kCPU : self.device_;
+      const int64_t size = bytes == 0 ? 1 : bytes;
+      self.workspaces_.push_back(allocate_dense(self.function_, size, TORCH_OPS_UINT8, device));
+      return self.workspaces_.back().mutable_data_ptr();
+    });
+  }
+
+  static void fail(const torch_ops_call* call, torch_ops_status status, const char* message) {
+    of(call).or_zero([&]() -> bool {
+      const std::string text = as_utf8(of(call).function_.located(message));
+      if (status == TORCH_OPS_INDEX_ERROR) C10_THROW_ERROR(IndexError, text);
+      C10_THROW_ERROR(Error, text);
+    });
+  }
+
+  static int32_t allow_any_order(const torch_ops_call* call) {
+    return of(call).or_zero([&] {
+      at::globalContext().alertNotDeterministic(of(call).function_.name());
+      return 1;
+    });
+  }
+
+  static const torch_ops_tensor* allocate_output(const torch_ops_call* call, int32_t index,
+                                                 DType dtype, int32_t rank, const int64_t* sizes) {
+    KernelHost& self = of(call);
+    return self.or_zero([&] {
+      self.outputs_.resize(self.function_.signature().outputs.size());
+      at::Tensor& output = self.outputs_.at(index);
+      output = allocate_dense(self.function_, {sizes, sizes + rank}, dtype, self.device_);
+      if (self.function_.definition()->description().zeroed) output.zero_();
+      void* data = output.is_meta() ? nullptr : output.mutable_data_ptr();
+      return &self.described_.emplace_front(
+          torch_ops_tensor{data, output.sizes().data(), output.strides().data(), rank, dtype});
+    });
+  }
+
+  const Function& function_;
+  const at::Device device_;
+  SmallVector<torch_ops_attribute> attributes_;
+  std::forward_list<Shape<int64_t>> integers_;
+  std::forward_list<std::vector<double>> reals_;
+  std::forward_list<torch_ops_tensor> described_;
+  Tensors workspaces_, outputs_;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
+  alignas(kAlignment) char arena_[2048];  // spares small calls the allocator
+  int64_t arena_left_ = sizeof arena_;
+};
+
+}  // namespace
+
+Device kernel_device(const Function& function, at::Device device) {
+  if (device.is_cuda()) return Device::Cuda;
+  if (device.is_cpu()) return Device::Cpu;
+  raise(function, c10::str("kernels run on the CPU and CUDA, but the tensors are on ", device));
+}
+
+TensorInfo<int64_t> info_of(const at::Tensor& tensor) {
+  const c10::IntArrayRef sizes = tensor.sizes();
+  return {sizes.data(), tensor.strides().data(), static_cast<int>(sizes.size()),
+          to_dtype(tensor.scalar_type())};
+}
+
+at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DType dtype,
+                          at::Device device, int named_rank, const AxisOrder& order) {
+  const Shape<int64_t> strides =
+      dense_strides(sizes.data(), static_cast<int>(sizes.size()), named_rank, order);
+  const at::ScalarType type = to_scalar_type(dtype);
+  try {
+    if (device.is_cpu()) {
+      at::Tensor tensor = order.empty()
+                              ? at::detail::empty_cpu(sizes, type)
+                              : at::detail::empty_strided_cpu(sizes, view_of(strides), type);
+      prefer_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+      return tensor;
+    }
+    return at::empty_strided(sizes, view_of(strides), at::TensorOptions(device).dtype(type));
+  } catch (const c10::OutOfMemoryError&) {
+    throw;  // callers catch it by type
+  } catch (const c10::Error& error) {
+    raise(function, c10::str("cannot allocate a tensor of shape ", sizes, ": ",
+                             error.what_without_backtrace()));
+  }
+}
+
+bool is_readable(const Function& function, const TensorSpec& spec, const at::Tensor& tensor,
+                 at::Device device) {
+  if (tensor.device() != device || tensor.is_conj() || tensor.is_neg()) return false;
+  if (tensor.numel() == 0 || device.is_meta()) return true;
+  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  size_t reach = tensor.storage_offset() + 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) reach += (sizes[axis] - 1) * strides[axis];
+  const size_t item_bytes = tensor.itemsize();
+  if (reach * item_bytes > tensor.storage().nbytes()) {
+    raise(function,
+          c10::str("'", spec.name, "' needs ", reach * item_bytes, " bytes, but its storage has ",
+                   tensor.storage().nbytes(), "; it was resized or freed"));
+  }
+  return (reinterpret_cast<uintptr_t>(tensor.storage().data()) & (item_bytes - 1)) == 0;
+}
+
+at::Tensor dense_copy(const Function& function, const at::Tensor& tensor, c10::IntArrayRef sizes,
+                      DType dtype, at::Device device, int named_rank, const AxisOrder& order) {
+  at::Tensor copy = allocate_dense(function, sizes, dtype, device, named_rank, order);
+  if (device.is_cpu() && try_transposed_copy(copy, tensor)) return copy;
+  // Unlike a copy from the CPU, a fill can be captured in a CUDA graph.
+  return tensor.device() == device ? copy.copy_(tensor) : copy.fill_(tensor.item());
+}
+
+detail::TorchTensor handle_of(at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {reinterpret_cast<AtenTensorHandle>(&tensor), to_dtype(tensor.scalar_type()), nullptr,
+          nullptr, 0};
+}
+
+Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,
+               const Shape<int64_t>& sizes, void* wrapper_arguments) {
+  return KernelHost(call, device).run(entry, sizes.data(), wrapper_arguments);
+}
+
+Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,
+               const Shape<int64_t>& sizes, c10::ArrayRef<detail::TorchTensor> tensors) {
+  detail::TorchArguments arguments{&kShim, tensors.data()};
+  return launch(call, entry, device, sizes, &arguments);
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,39 @@
+// Integer values as linear combinations, and what can be proved about them.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ir/value.h"
+
+namespace torch_ops {
+
+// constant + the sum of coefficient * term, wrapping like all integer arithmetic.
+struct Affine {
+  std::map<Value, int64_t> terms;
+  int64_t constant = 0;
+
+  Affine() = default;
+  explicit Affine(Value value) { add(value, 1); }
+  Affine& add(Value value, int64_t scale);
+  Value value(Graph& graph) const;
+};
+
+// The constant c for which `index` is c * variable + something that does not use the variable.
+std::optional<int64_t> slope(Value index, Value variable);
+
+// Whether a <= b + margin at every point of the variables' ranges. False means "not proved".
+bool always_at_most(Value a, Value b, int64_t margin = 0);
+
+// Whether a boundary maps the index into its axis.
+inline bool is_folded_index(Value index) {
+  return index.is(Prim::Wrap) || index.is(Prim::Reflect) || index.is(Prim::Replicate);
+}
+
+// A variable's trip count, where that is a constant.
+std::optional<int64_t> fixed_extent(Value variable);
+
+// Whether `variable` runs from 0 to a bound that could be a buffer's extent.
+bool is_axis(Value variable);
+
+}  // namespace torch_ops

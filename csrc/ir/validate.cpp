@@ -1,0 +1,165 @@
+#include "ir/validate.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_set>
+
+namespace torch_ops {
+namespace {
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::invalid_argument(std::string("invalid program: ") + rule);
+}
+
+template <class Item>
+const Item& entry(const std::vector<Item>& items, int64_t index) {
+  require(index >= 0 && static_cast<size_t>(index) < items.size(),
+          "it refers to something that is not declared");
+  return items[index];
+}
+
+bool all_of_type(const Values& values, size_t first, Type type) {
+  return std::all_of(values.begin() + static_cast<std::ptrdiff_t>(first), values.end(),
+                     [&](Value value) { return value.type() == type; });
+}
+
+// The result of `prim` on operands of type `type`, if it takes them.
+std::optional<Type> result_type(Prim prim, Type type) {
+  const auto when = [](bool allowed, Type result) {
+    return allowed ? std::optional<Type>(result) : std::nullopt;
+  };
+  // clang-format off
+  switch (prim) {
+    case Prim::Select: case Prim::Detach:
+      return type;
+    case Prim::Add: case Prim::Sub: case Prim::Mul: case Prim::Neg: case Prim::Pow:
+    case Prim::FloorDiv: case Prim::FloorMod: case Prim::Minimum: case Prim::Maximum:
+    case Prim::Clamp: case Prim::Abs: case Prim::Sign:
+      return when(type != Type::Bool, type);
+    case Prim::Less: case Prim::LessEqual:
+      return when(type != Type::Bool, Type::Bool);
+    case Prim::Equal: case Prim::NotEqual:
+      return Type::Bool;
+    case Prim::IsNan:
+      return when(type == Type::Real, Type::Bool);
+    case Prim::And: case Prim::Or: case Prim::Xor: case Prim::Not:
+      return when(type != Type::Real, type);
+    case Prim::ToReal:
+      return when(type != Type::Real, Type::Real);
+    case Prim::ToInt:
+      return when(type != Type::Int, Type::Int);
+    case Prim::InRange:
+      return when(type == Type::Int, Type::Bool);
+    case Prim::Wrap: case Prim::Reflect: case Prim::Replicate:
+      return when(type == Type::Int, Type::Int);
+    default:
+      return when(type == Type::Real, Type::Real);
+  }
+  // clang-format on
+}
+
+bool is_valid_application(const Node& node) {
+  const auto prim = static_cast<Prim>(node.tag);
+  const Values& operands = node.operands;
+  if (operands.size() != static_cast<size_t>(primitive(prim).arity)) return false;
+  const size_t first = prim == Prim::Select ? 1 : 0;
+  if (prim == Prim::Select && operands[0].type() != Type::Bool) return false;
+  const Type type = operands[first].type();
+  return all_of_type(operands, first, type) && result_type(prim, type) == node.type;
+}
+
+bool are_distinct_variables(const Values& values, size_t first) {
+  std::unordered_set<Value> seen;
+  return std::all_of(
+      values.begin() + static_cast<std::ptrdiff_t>(first), values.end(),
+      [&](Value value) { return value.kind() == Kind::Variable && seen.insert(value).second; });
+}
+
+bool is_valid(const Program& program, const Node& node) {
+  const Values& operands = node.operands;
+  if (node.coefficients.size() != (node.kind == Kind::Affine ? operands.size() : 0)) return false;
+  switch (node.kind) {
+    case Kind::Constant:
+      return operands.empty() &&
+             (node.type != Type::Bool || node.payload == 0 || node.payload == 1);
+    case Kind::Size:
+      entry(program.sizes, node.payload);
+      return operands.empty() && node.type == Type::Int;
+    case Kind::Attribute:
+      return operands.empty() && node.type == entry(program.attributes, node.payload).type;
+    case Kind::Variable:
+      return operands.size() == 2 && node.type == Type::Int && all_of_type(operands, 0, Type::Int);
+    case Kind::Affine:
+      return !operands.empty() && node.type == Type::Int && all_of_type(operands, 0, Type::Int);
+    case Kind::Apply:
+      return is_valid_application(node);
+    case Kind::Load: {
+      const Buffer& buffer = entry(program.buffers, node.payload);
+      return buffer.role != Role::Output && node.type == buffer.type &&
+             operands.size() == buffer.shape.size() && all_of_type(operands, 0, Type::Int);
+    }
+    case Kind::Reduce:
+      return operands.size() >= 2 && static_cast<Combine>(node.tag) != Combine::Set &&
+             node.type == operands[0].type() && node.type != Type::Bool &&
+             are_distinct_variables(operands, 1);
+    case Kind::Checked:
+      entry(program.faults, node.payload);
+      return operands.size() >= 2 && operands.size() <= 4 && node.type == operands[0].type() &&
+             operands[1].type() == Type::Bool && all_of_type(operands, 2, Type::Int);
+  }
+  return false;
+}
+
+void validate_store(const Program& program, const Store& store) {
+  require(are_distinct_variables(store.domain, 0), "a domain holds distinct variables");
+  Values bound;
+  const auto require_bound = [&](Value value) {
+    for (Value variable : value.free_variables()) {
+      require(contains(bound, variable), "a variable is used outside its loop");
+    }
+  };
+  for (Value variable : store.domain) {
+    bound.push_back(variable);
+    require_bound(variable);
+  }
+  for (Value root : store.roots()) require_bound(root);
+  require(store.guard && store.guard.type() == Type::Bool, "a guard is a bool");
+  require(all_of_type(store.indices, 0, Type::Int), "indices are integers");
+  if (store.is_check()) {
+    entry(program.faults, store.fault);
+    require(store.indices.size() <= 2, "a check reports two integers at most");
+    return;
+  }
+  const Buffer& buffer = entry(program.buffers, store.buffer);
+  require(buffer.role != Role::Input, "inputs are never stored");
+  require(store.indices.size() == buffer.shape.size(), "a store has one index per axis");
+  require(store.value && store.value.type() == buffer.type, "a store has its buffer's type");
+}
+
+}  // namespace
+
+void validate(const Program& program, const Node& node) {
+  require(is_valid(program, node), "a value does not fit its operands");
+}
+
+void validate(const Program& program) {
+  for (Value node : topological(program.roots())) validate(program, node.node());
+  for (const Buffer& buffer : program.buffers) {
+    for (Value size : buffer.shape) {
+      require(size.type() == Type::Int && size.free_variables().empty() && !size.node().has_load,
+              "a shape is made of constants, sizes and attributes");
+    }
+  }
+  std::unordered_set<Value> visited;
+  std::vector<bool> loaded(program.buffers.size());
+  for (const Store& store : program.stores) {
+    validate_store(program, store);
+    for (Value node : topological(store.roots(), [&](Value v) { return visited.count(v) == 0; })) {
+      visited.insert(node);
+      if (node.kind() == Kind::Load) loaded[node.integer()] = true;
+    }
+    require(store.is_check() || !loaded[store.buffer], "a buffer is stored before it is loaded");
+  }
+}
+
+}  // namespace torch_ops

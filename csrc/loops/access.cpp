@@ -1,0 +1,208 @@
+#include "loops/access.h"
+
+#include <algorithm>
+
+#include "ir/affine.h"
+#include "ir/build.h"
+
+namespace torch_ops {
+namespace {
+
+Values sorted(Values values) {
+  std::sort(values.begin(), values.end());
+  return values;
+}
+
+}  // namespace
+
+Plane plane_of(const Values& indices) {
+  Plane plane;
+  for (const Value index : indices) {
+    plane.push_back(index.is_constant() ? std::optional(index.integer()) : std::nullopt);
+  }
+  return plane;
+}
+
+bool have_same_axes(const Plane& a, const Plane& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](auto x, auto y) { return x.has_value() == y.has_value(); });
+}
+
+bool fills_plane(const Program& program, const Store& store) {
+  if (store.is_check()) return false;
+  Values seen;
+  for (size_t axis = 0; axis < store.indices.size(); ++axis) {
+    const Value index = store.indices[axis];
+    const Value extent = program.buffers[store.buffer].shape[axis];
+    if (index.is_constant() && in_range(index, extent).is_constant(1)) continue;
+    if (index.kind() != Kind::Variable || !is_axis(index) || index[1] != extent ||
+        contains(seen, index)) {
+      return false;
+    }
+    seen.push_back(index);
+  }
+  return true;
+}
+
+std::optional<int64_t> plane_count(const Buffer& buffer, const Plane& plane) {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < plane.size(); ++axis) {
+    if (!plane[axis]) continue;
+    const Value extent = buffer.shape[axis];
+    if (!extent.is_constant() || __builtin_mul_overflow(count, extent.integer(), &count)) return {};
+  }
+  return count;
+}
+
+std::optional<int64_t> short_divisor(Value node, Value variable) {
+  const bool divides =
+      node.type() == Type::Int && (node.is(Prim::FloorDiv) || node.is(Prim::FloorMod));
+  if (!divides || !node[1].is_constant() || node.node().has_load) return {};
+  const int64_t divisor = node[1].integer();
+  if (divisor < 2 || divisor > kLongestStep || slope(node[0], variable).value_or(0) == 0) return {};
+  return divisor;
+}
+
+bool is_assignment(const Program& program, const Store& store) {
+  return fills_plane(program, store) &&
+         std::all_of(store.domain.begin(), store.domain.end(),
+                     [&store](Value variable) { return contains(store.indices, variable); });
+}
+
+bool is_table(const Program& program, int64_t buffer, const std::vector<const Store*>& stores) {
+  return program.buffers[buffer].role == Role::Temporary && !stores.empty() &&
+         std::all_of(stores.begin(), stores.end(),
+                     [&program](const Store* store) {
+                       return store->domain.empty() && store->combine == Combine::Set &&
+                              store->value.is_constant() && store->guard.is_constant(1) &&
+                              fills_plane(program, *store);
+                     }) &&
+         plane_count(program.buffers[buffer], plane_of(stores[0]->indices)) ==
+             static_cast<int64_t>(stores.size());
+}
+
+std::vector<std::vector<const Store*>> stores_by_buffer(const Program& program) {
+  std::vector<std::vector<const Store*>> stores(program.buffers.size());
+  for (const Store& store : program.stores) {
+    if (!store.is_check()) stores[store.buffer].push_back(&store);
+  }
+  return stores;
+}
+
+Values variables_over(Graph& graph, const Values& shape) {
+  Values variables;
+  for (const Value extent : shape) {
+    const auto position = static_cast<int64_t>(variables.size());
+    variables.push_back(graph.numbered_variable(position, graph.integer(0), extent));
+  }
+  return variables;
+}
+
+Values in_loop_order(Values variables) {
+  const auto rank = [](Value v) {
+    const int64_t number = v.integer();
+    return number >= 0 ? std::tuple(0, number, int64_t{0})
+                       : std::tuple(1, -((-1 - number) / kVariablesPerDepth), -number);
+  };
+  std::sort(variables.begin(), variables.end(),
+            [&](Value a, Value b) { return rank(a) < rank(b); });
+  return variables;
+}
+
+Values extents_of(const Values& variables) {
+  Values extents;
+  for (const Value variable : variables) extents.push_back(variable[1]);
+  return extents;
+}
+
+Value unguarded_end(Value variable) {
+  const Value end = variable[1];
+  if (!end.is(Prim::Select)) return end;
+  if (end[1] == variable[0]) return end[2];
+  return end[2] == variable[0] ? end[1] : end;
+}
+
+bool any_uses(const Values& values, Value variable) {
+  return std::any_of(values.begin(), values.end(), [=](Value v) { return v.uses(variable); });
+}
+
+bool bounds_use(const Values& variables, Value variable) {
+  return std::any_of(variables.begin(), variables.end(),
+                     [=](Value v) { return any_uses(v.operands(), variable); });
+}
+
+Value guarded_value(const Store& store) {
+  return select(store.guard, store.value,
+                identity(store.guard.graph(), store.combine, store.value.type()));
+}
+
+void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule) {
+  rewrite(program, rule);
+  Rewriter rewriter(*program.graph, rule);
+  for (Buffer& buffer : program.buffers) {
+    for (Value& extent : buffer.shape) extent = rewriter(extent);
+  }
+}
+
+Stager::Stager(Program& program) : program_(program) {
+  for (const Buffer& buffer : program.buffers) shapes_.push_back(sorted(buffer.shape));
+}
+
+bool Stager::fits(Value value) const {
+  const Values& variables = value.free_variables();
+  if (!std::all_of(variables.begin(), variables.end(), is_axis)) return false;
+  const Values extents = sorted(extents_of(variables));
+  return std::any_of(shapes_.begin(), shapes_.end(), [&extents](const Values& shape) {
+    return std::includes(shape.begin(), shape.end(), extents.begin(), extents.end());
+  });
+}
+
+Value Stager::stage(Value value, const std::string& name) {
+  const Values variables = in_loop_order(value.free_variables());
+  Store store = number_domain(program_.assignment(kNoBuffer, variables, value));
+  const auto [entry, is_new] = buffers_.try_emplace(store.value);
+  if (is_new) {
+    entry->second = store.buffer =
+        program_.add_buffer({name, Role::Temporary, value.type(), extents_of(variables)});
+    if (const Value whole = store.value; whole.kind() == Kind::Reduce) {
+      store.domain.insert(store.domain.end(), whole.operands().begin() + 1, whole.operands().end());
+      store.combine = whole.combine();
+      store.order = whole.order();
+      store.value = whole[0];
+    }
+    stores_.push_back(number_domain(store));
+  }
+  return program_.load(entry->second, variables);
+}
+
+void Stager::finish() {
+  program_.stores.insert(program_.stores.end(), stores_.begin(), stores_.end());
+  stores_.clear();
+}
+
+std::optional<size_t> tensor_position(const Program& program, int64_t buffer) {
+  const Role role = program.buffers[buffer].role;
+  if (role == Role::Temporary) return std::nullopt;
+  const std::vector<int64_t> peers = program.buffers_with(role);
+  const size_t first = role == Role::Input ? 0 : program.buffers_with(Role::Input).size();
+  return first + static_cast<size_t>(std::find(peers.begin(), peers.end(), buffer) - peers.begin());
+}
+
+torch_ops_dtype computed_dtype(Type type, const Variant& variant) {
+  if (type == Type::Real) return variant.compute;
+  return type == Type::Int ? TORCH_OPS_INT64 : TORCH_OPS_BOOL;
+}
+
+torch_ops_dtype stored_dtype(const Program& program, const Variant& variant, int64_t buffer) {
+  const std::optional<size_t> position = tensor_position(program, buffer);
+  return position ? variant.tensors.at(*position).dtype
+                  : computed_dtype(program.buffers[buffer].type, variant);
+}
+
+bool is_batch_variable(const Program& program, const Variant& variant, Value variable) {
+  const Value end = variable[1];
+  return end.kind() == Kind::Size &&
+         end.integer() + variant.batch_rank >= static_cast<int64_t>(program.sizes.size());
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,89 @@
+// Questions that passes ask about how buffers are indexed and stored.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ir/program.h"
+#include "signature/variant.h"
+
+namespace torch_ops {
+
+// The constant indices of an access, with null on the other axes. Unrolling splits a buffer into
+// such planes.
+using Plane = std::vector<std::optional<int64_t>>;
+Plane plane_of(const Values& indices);
+bool have_same_axes(const Plane& a, const Plane& b);
+
+// Whether the store reaches exactly its plane: every other index is a variable of its own that
+// runs over the whole axis.
+bool fills_plane(const Program& program, const Store& store);
+
+// How many planes like `plane` the buffer has, if that is fixed.
+std::optional<int64_t> plane_count(const Buffer& buffer, const Plane& plane);
+
+// Loops are split, and vectors interleaved, by constant steps up to this.
+inline constexpr int64_t kLongestStep = 4;
+
+// The divisor, if `node` is the quotient or remainder of `variable`, shifted, by such a step.
+std::optional<int64_t> short_divisor(Value node, Value variable);
+
+// Whether the store only writes each element of its plane once.
+bool is_assignment(const Program& program, const Store& store);
+
+// Whether the buffer is a temporary that is assigned constants at constant indices.
+bool is_table(const Program& program, int64_t buffer, const std::vector<const Store*>& stores);
+
+std::vector<std::vector<const Store*>> stores_by_buffer(const Program& program);
+
+// Numbered variables, one for each axis of `shape`.
+Values variables_over(Graph& graph, const Values& shape);
+
+// A store's variables by position, then those of reductions from the outside in.
+Values in_loop_order(Values variables);
+
+Values extents_of(const Values& variables);
+
+// Where a loop ends unless `guard_ranges` has emptied it.
+Value unguarded_end(Value variable);
+
+bool any_uses(const Values& values, Value variable);
+
+// Whether the bounds of any of `variables` use `variable`.
+bool bounds_use(const Values& variables, Value variable);
+
+// The store's value where its guard holds, and elsewhere a value that changes nothing.
+Value guarded_value(const Store& store);
+
+// Like `rewrite`, for a rule that must change the buffers' extents as it does the loops'.
+void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule);
+
+// Stores values in new temporaries, one for all the values that differ only in their variables.
+class Stager {
+ public:
+  explicit Stager(Program& program);
+
+  // Whether a temporary for `value` would be no larger than a buffer that exists already.
+  bool fits(Value value) const;
+  // A load of `value` from its temporary. A reduction is stored term by term.
+  Value stage(Value value, const std::string& name);
+  // Adds the stores to the program, which may not be done while it is being rewritten.
+  void finish();
+
+ private:
+  Program& program_;
+  std::vector<Values> shapes_;
+  std::map<Value, int64_t> buffers_;
+  std::vector<Store> stores_;
+};
+
+// The buffer's position among the kernel's tensors; none for a temporary.
+std::optional<size_t> tensor_position(const Program& program, int64_t buffer);
+
+// The dtype that values of `type` are computed in, and the one that a buffer is stored in.
+torch_ops_dtype computed_dtype(Type type, const Variant& variant);
+torch_ops_dtype stored_dtype(const Program& program, const Variant& variant, int64_t buffer);
+
+bool is_batch_variable(const Program& program, const Variant& variant, Value variable);
+
+}  // namespace torch_ops

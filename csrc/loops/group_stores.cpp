@@ -1,0 +1,125 @@
+#include "loops/group_stores.h"
+
+#include <algorithm>
+
+#include "ir/affine.h"
+#include "loops/access.h"
+
+namespace torch_ops {
+namespace {
+
+constexpr size_t kGroupsSearched = 16;
+constexpr int64_t kWorthSharing = 8;
+
+struct Group {
+  std::vector<Store> stores;
+  std::unordered_set<Value> nodes;
+};
+
+Values indexing_variables(const Store& store) {
+  Values used;
+  std::copy_if(store.domain.begin(), store.domain.end(), std::back_inserter(used),
+               [&store](Value variable) { return any_uses(store.indices, variable); });
+  return used;
+}
+
+bool is_at_edge(const Store& store) {
+  return !store.is_check() && !store.guard.is_constant(1) &&
+         std::any_of(store.indices.begin(), store.indices.end(), is_folded_index);
+}
+
+// Stores that sum along different axes want different loop orders, so they only go together when
+// that saves arithmetic or a pass over memory.
+bool gains_from(const Group& group, const Store& store, const Values& nodes) {
+  if (store.is_check() || indexing_variables(store) == indexing_variables(group.stores[0]))
+    return true;
+  int64_t saved = 0;
+  for (const Value node : nodes) {
+    if (group.nodes.count(node) == 0) continue;
+    const size_t unused =
+        store.domain.size() - std::min(store.domain.size(), node.free_variables().size());
+    if (unused == 0 && node.kind() == Kind::Load) return true;
+    if (unused == 0 || (unused == 1 && node.free_variables().size() > 1)) saved += own_cost(node);
+  }
+  return saved >= kWorthSharing;
+}
+
+bool may_join(const Program& program, const Group& group, const Store& store) {
+  const Store& first = group.stores[0];
+  if (first.domain != store.domain || first.is_check() != store.is_check() ||
+      is_at_edge(first) != is_at_edge(store)) {
+    return false;
+  }
+  // A sum with a fixed order dictates how the loops are arranged.
+  if ((first.has_fixed_order() || store.has_fixed_order()) &&
+      (first.order != store.order || indexing_variables(first) != indexing_variables(store))) {
+    return false;
+  }
+  // A store that fills its plane would lose that advantage beside one that overlaps it.
+  return std::all_of(group.stores.begin(), group.stores.end(), [&](const Store& other) {
+    if (other.buffer != store.buffer) return true;
+    if (!fills_plane(program, other)) return !fills_plane(program, store);
+    return fills_plane(program, store) && plane_of(other.indices) != plane_of(store.indices) &&
+           have_same_axes(plane_of(other.indices), plane_of(store.indices));
+  });
+}
+
+std::vector<Store> in_grouping_order(const Program& program) {
+  std::vector<Store> stores = program.stores;
+  // A buffer's first stores should be the ones that fill it.
+  for (auto run = stores.begin(); run != stores.end();) {
+    const auto end =
+        std::find_if(run, stores.end(), [&](const Store& s) { return s.buffer != run->buffer; });
+    std::stable_partition(run, end, [&](const Store& s) { return fills_plane(program, s); });
+    run = end;
+  }
+  // Nothing waits for an output, and between temporaries it could keep their nests apart.
+  std::stable_partition(stores.begin(), stores.end(), [&](const Store& store) {
+    return store.is_check() || program.buffers[store.buffer].role != Role::Output;
+  });
+  return stores;
+}
+
+}  // namespace
+
+std::vector<std::vector<Store>> group_stores(const Program& program) {
+  std::vector<bool> tables;
+  for (const auto& stores : stores_by_buffer(program)) {
+    tables.push_back(is_table(program, static_cast<int64_t>(tables.size()), stores));
+  }
+  std::vector<Group> groups;
+  std::vector<size_t> ready_at(program.buffers.size(), 0);  // the first group that may load it
+  size_t after_checks = 0;
+
+  for (const Store& store : in_grouping_order(program)) {
+    if (!store.is_check() && tables[store.buffer]) continue;
+    const Values nodes = topological(store.roots());
+    size_t position =
+        std::max(after_checks, groups.size() - std::min(groups.size(), kGroupsSearched));
+    if (!store.is_check() && ready_at[store.buffer] > 0) {
+      position = std::max(position, ready_at[store.buffer] - 1);
+    }
+    for (const Value node : nodes) {
+      if (node.kind() == Kind::Load) position = std::max(position, ready_at[node.integer()]);
+    }
+    while (position < groups.size() && !(may_join(program, groups[position], store) &&
+                                         gains_from(groups[position], store, nodes))) {
+      ++position;
+    }
+    if (position == groups.size()) groups.emplace_back();
+    groups[position].stores.push_back(store);
+    groups[position].nodes.insert(nodes.begin(), nodes.end());
+    if (store.is_check()) {
+      after_checks = position;
+    } else {
+      ready_at[store.buffer] = position + 1;
+    }
+  }
+
+  std::vector<std::vector<Store>> result;
+  result.reserve(groups.size());
+  for (Group& group : groups) result.push_back(std::move(group.stores));
+  return result;
+}
+
+}  // namespace torch_ops

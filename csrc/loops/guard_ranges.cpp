@@ -1,0 +1,161 @@
+// Both sides of a Select are computed, so in `where(valid[r], sum(stop[r], ...), 0)` the loop would
+// run to any `stop[r]`, however wild. Its end becomes `select(valid[r], stop[r], 0)`.
+#include <algorithm>
+
+#include "ir/affine.h"
+#include "ir/build.h"
+#include "loops/access.h"
+#include "loops/lower.h"
+
+namespace torch_ops {
+namespace {
+
+bool needs_data(Value value) { return value.node().has_load || value.node().reduce_depth > 0; }
+
+// Whether data or attributes decide the loop's length, so that no tensor's size limits it.
+bool is_unbounded(const Program& program, Value variable) {
+  const auto has_axis = [variable](const Buffer& b) { return contains(b.shape, variable[1]); };
+  if (is_axis(variable) && std::any_of(program.buffers.begin(), program.buffers.end(), has_axis)) {
+    return false;
+  }
+  const Values parts = topological({variable[1] - variable[0]},
+                                   [](Value node) { return node.kind() != Kind::Variable; });
+  return std::any_of(parts.begin(), parts.end(), [](Value node) {
+    return node.kind() == Kind::Attribute || node.kind() == Kind::Load ||
+           node.kind() == Kind::Reduce;
+  });
+}
+
+// `condition` with true for each of its clauses that fails `keep`. It holds wherever that did.
+Value weakened(Value condition, const ValueTest& keep) {
+  const auto joins = [](Value node) { return node.is(Prim::And) || node.is(Prim::Or); };
+  ValueMap joined;
+  const auto result = [&](Value node) {
+    if (joins(node)) return joined.at(node);
+    return keep(node) ? node : node.graph().boolean(true);
+  };
+  for (const Value node : topological({condition}, joins)) {
+    joined[node] = apply(node.prim(), {result(node[0]), result(node[1])});
+  }
+  return result(condition);
+}
+
+class StoreGuard {
+ public:
+  StoreGuard(const Program& program, Target target)
+      : program_(program),
+        graph_(*program.graph),
+        target_(target),
+        rewriter_(graph_, [this](Value old, const Values& bounds) {
+          return old.kind() == Kind::Variable ? guarded(old, bounds) : Value();
+        }) {}
+
+  Store run(const Store& store) {
+    const Values nodes = topological(store.roots());
+    if (std::none_of(nodes.begin(), nodes.end(), [this](Value node) {
+          return node.kind() == Kind::Variable && is_unbounded(program_, node);
+        })) {
+      return store;
+    }
+    for (const Value variable : store.domain) need(variable, store.guard);
+    need_value(store.guard, graph_.boolean(true));
+    for (const Value index : store.indices) need_value(index, store.guard);
+    if (store.value) need_value(store.value, store.guard);
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if (needed_.count(*node) != 0) need_operands(*node, needed_.at(*node));
+    }
+    return transform(store, std::ref(rewriter_));
+  }
+
+ private:
+  // `condition` in terms of `kept` alone: whether it holds for some value of its other variables.
+  Value projected(Value condition, const Values& kept) const {
+    const auto others = [&kept](Value value) {
+      Values found;
+      std::set_difference(value.free_variables().begin(), value.free_variables().end(),
+                          kept.begin(), kept.end(), std::back_inserter(found));
+      return found;
+    };
+    if (others(condition).empty()) return condition;
+    const Value searchable = weakened(condition, [&](Value clause) {
+      const Values variables = others(clause);
+      return std::all_of(variables.begin(), variables.end(), [this](Value variable) {
+        return variable.free_variables().size() == 1 && !is_unbounded(program_, variable);
+      });
+    });
+    const Values searched = in_loop_order(others(searchable));
+    if (searched.empty()) return searchable;
+    const Value found = reduce(Combine::Max, apply(Prim::ToInt, {searchable}), searched);
+    return weakened(searchable, [&](Value clause) { return others(clause).empty(); }) &
+           less(graph_.integer(0), found);
+  }
+
+  void need(Value node, Value condition) {
+    Values kept = node.free_variables();
+    if (node.kind() == Kind::Variable) kept.erase(std::find(kept.begin(), kept.end(), node));
+    condition = projected(condition, kept);
+    const auto [entry, is_new] = needed_.try_emplace(node, condition);
+    if (!is_new) entry->second = entry->second | condition;
+  }
+
+  // A variable's loop is needed by what binds it, not by what uses it.
+  void need_value(Value node, Value condition) {
+    if (node.kind() != Kind::Variable && node.node().reduce_depth > 0) need(node, condition);
+  }
+
+  void need_operands(Value node, Value condition) {
+    const bool is_logic = node.type() == Type::Bool && (node.is(Prim::And) || node.is(Prim::Or));
+    for (size_t k = 0; k < node.operands().size(); ++k) {
+      if (k > 0 && node.kind() == Kind::Reduce) {
+        need(node[k], condition);
+      } else if (k > 0 && (is_logic || node.is(Prim::Select))) {
+        const bool when_true = k == 1 && !node.is(Prim::Or);
+        need_value(node[k], condition & (when_true ? node[0] : ~node[0]));
+      } else {
+        need_value(node[k], condition);
+      }
+    }
+  }
+
+  // A clause that runs the same range cannot spare it, and would be defined in a circle.
+  bool runs_an_open_range(Value clause) const {
+    const Values nodes = topological({clause});
+    return std::any_of(nodes.begin(), nodes.end(), [this](Value node) {
+      return node.kind() == Kind::Variable &&
+             std::any_of(open_.begin(), open_.end(),
+                         [node](Value variable) { return variable.operands() == node.operands(); });
+    });
+  }
+
+  Value guarded(Value variable, const Values& bounds) {
+    if (needed_.count(variable) == 0 || !is_unbounded(program_, variable)) return {};
+    if (guarded_.count(variable) != 0) return guarded_.at(variable);
+    // CUDA's host sizes launches and raises exceptions only for the loops whose bounds it knows.
+    const bool stays_on_host =
+        target_ == Target::Cuda && !needs_data(variable[0]) && !needs_data(variable[1]);
+    open_.push_back(variable);
+    const Value condition = rewriter_(weakened(needed_.at(variable), [&](Value clause) {
+      return !(stays_on_host && needs_data(clause)) && !runs_an_open_range(clause);
+    }));
+    open_.pop_back();
+    return guarded_[variable] = graph_.numbered_variable(variable.integer(), bounds[0],
+                                                         select(condition, bounds[1], bounds[0]));
+  }
+
+  const Program& program_;
+  Graph& graph_;
+  const Target target_;
+  Rewriter rewriter_;
+  ValueMap needed_;  // the condition under which each node's result is used
+  ValueMap guarded_;
+  Values open_;  // the variables whose conditions are being rewritten
+};
+
+}  // namespace
+
+// Store by store, since one store's condition may load what another writes.
+void guard_ranges(Program& program, Target target) {
+  for (Store& store : program.stores) store = StoreGuard(program, target).run(store);
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,108 @@
+#include "loops/long_sums.h"
+
+#include <algorithm>
+
+#include "ir/affine.h"
+#include "ir/build.h"
+#include "loops/access.h"
+#include "loops/spelling.h"
+
+namespace torch_ops {
+namespace {
+
+// Larger steps could wrap round and meet.
+constexpr int64_t kLargestDistinctStep = 1 << 16;
+// A float32 sum of this many terms is accurate enough.
+constexpr int64_t kShortSum = 128;
+// Where data decide how long a loop is, it is taken to have this many steps or more, and all the
+// loops together this many points. So a small buffer is always ready for a long sum.
+constexpr int64_t kLeastGuessedExtent = 16;
+constexpr int64_t kLeastGuessedPoints = 1 << 20;
+
+// The rows of a ragged tensor usually share out its longest axis.
+Value guessed_extent(const Program& program, Value variable, const ValueMap& extents) {
+  Graph& graph = *program.graph;
+  const auto larger = [](Value a, Value b) { return apply(Prim::Maximum, {a, b}); };
+  Value share = graph.integer(0);
+  for (size_t k = 0; k < program.sizes.size(); ++k) {
+    share = larger(share, graph.size(static_cast<int64_t>(k)));
+  }
+  for (const Value row : variable.free_variables()) {
+    if (extents.count(row) != 0) share = apply(Prim::FloorDiv, {share, extents.at(row)});
+  }
+  return larger(share, graph.integer(kLeastGuessedExtent));
+}
+
+}  // namespace
+
+Values undetermined(const Values& indices, Values unknown) {
+  for (size_t before = SIZE_MAX; unknown.size() < before;) {
+    before = unknown.size();
+    for (const Value index : indices) {
+      const auto is_used = [index](Value variable) { return index.uses(variable); };
+      if (std::count_if(unknown.begin(), unknown.end(), is_used) != 1) continue;
+      const auto used = std::find_if(unknown.begin(), unknown.end(), is_used);
+      const int64_t step = slope(index, *used).value_or(0);
+      if (step != 0 && step >= -kLargestDistinctStep && step <= kLargestDistinctStep) {
+        unknown.erase(used);
+      }
+    }
+  }
+  return unknown;
+}
+
+bool folds_only_at_edges(Value index) {
+  if (!is_folded_index(index) || index.node().has_load) return false;
+  const Values& variables = index[0].free_variables();
+  return std::any_of(variables.begin(), variables.end(), [index](Value variable) {
+    return (variable[1] - variable[0] - index[1]).is_constant();
+  });
+}
+
+Values piling_loops(const Store& store, const Values& loops) {
+  if (store.is_check() || store.combine != Combine::Add || store.value.type() != Type::Real) {
+    return {};
+  }
+  Values indices = store.indices;
+  for (Value& index : indices) {
+    if (folds_only_at_edges(index)) index = index[0];
+  }
+  Values piling;
+  int64_t terms = 1;
+  for (const Value loop : undetermined(indices, loops)) {
+    const int64_t extent = std::max<int64_t>(fixed_extent(loop).value_or(INT64_MAX), 1);
+    if (extent <= kShortSum / terms) {
+      terms *= extent;
+    } else {
+      piling.push_back(loop);
+    }
+  }
+  return undetermined(indices, piling);
+}
+
+std::string spell_point_count(const Program& program, const Values& loops,
+                              const std::function<std::string(Value)>& spell) {
+  ValueMap middles;  // a loop whose bounds vary has about the length that it has there
+  ValueMap extents;
+  std::vector<std::string> spelled;
+  bool is_guess = false;
+  for (const Value loop : loops) {
+    const auto is_known = [](Value value) {
+      return value.free_variables().empty() && !value.node().has_load &&
+             value.node().reduce_depth == 0;
+    };
+    const Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
+    Value extent = ends[1] - ends[0];
+    if (!is_known(extent)) {
+      extent = guessed_extent(program, loop, extents);
+      is_guess = true;
+    } else if (is_known(ends[0])) {
+      middles[loop] = ends[0] + apply(Prim::FloorDiv, {extent, program.graph->integer(2)});
+    }
+    spelled.push_back(spell(extents[loop] = extent));
+  }
+  const std::string count = "double(volume(" + join(spelled) + "))";
+  return is_guess ? count + " + " + std::to_string(kLeastGuessedPoints) : count;
+}
+
+}  // namespace torch_ops

@@ -1,0 +1,65 @@
+// The passes that every target shares. `lower` runs them; each one keeps a program's meaning.
+#pragma once
+
+#include <string_view>
+
+#include "ir/program.h"
+#include "signature/variant.h"
+
+namespace torch_ops {
+
+enum class Target : uint8_t { Cpu, Cuda };
+
+// The program that a kernel runs: it has the variant's batch axes, uses no Clamp or Detach, and
+// its stores are in running order. Inputs and outputs keep their order. An output is accumulated
+// in place only if it has the dtype that its values are computed in.
+Program lower(const Program& program, const Variant& variant, Target target);
+
+// Makes an attribute of each real expression that uses only attributes and sizes, so that it is
+// computed once, in float64.
+void derive_attributes(Program& program);
+
+// Gives one rounding to whatever feeds a decision, and PyTorch's to what may reach the edge of a
+// domain: undoes their fused multiply-adds, and sets the order of their sums.
+void settle_rounding(Program& program);
+
+// Adds the batch axes as the last sizes, and drops the inputs' constant axes.
+void specialize(Program& program, const Variant& variant);
+
+// Empties each loop whose length comes from data or attributes wherever its result is not used.
+void guard_ranges(Program& program, Target target);
+
+// Writes out the loops that are tiny, or short and along a table or the rows of every tensor.
+void unroll(Program& program);
+
+// Replaces loads of a temporary by its value, where that costs no more than storing it.
+void inline_temporaries(Program& program);
+
+// Gives a reduction a temporary, and so a loop nest of its own, if its results take no more
+// room than some tensor does.
+void hoist_reductions(Program& program);
+
+// Turns add-stores at shifted indices into reads at the inverse ones, plus edge terms.
+void gather(Program& program);
+
+// Puts loops over the same extents in the same order.
+void align_domains(Program& program);
+
+// Sums the add-stores to one place, and makes an assignment of each that is left alone.
+void merge_stores(Program& program);
+std::vector<Store> summed_by_place(const std::vector<Store>& stores);
+
+// Stores straight into an output instead of into a temporary that it copies, and the reverse
+// where the output's dtype would round a partial sum.
+void place_outputs(Program& program, const Variant& variant);
+
+// Replaces the primitives that only derivatives need, and powers with simple exponents.
+void expand_primitives(Program& program);
+// A Clamp or an Fma of these operands, as two operations.
+Value expanded_clamp(const Values& operands);
+Value unfused(const Values& operands);
+
+// Prints the program to stderr if TORCH_OPS_PRINT_PASSES is set.
+void print_after(std::string_view pass, const Program& program);
+
+}  // namespace torch_ops

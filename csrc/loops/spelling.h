@@ -1,0 +1,46 @@
+// How things are written in generated C++, on any target. The code must define `Real`.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <torch_ops/abi.h>
+
+#include "ir/program.h"
+
+namespace torch_ops {
+
+std::string literal(Value constant);
+std::string type_name(Type type);
+std::string storage_name(torch_ops_dtype dtype);
+
+// `prim` of operands of `type`, which are names or literals.
+std::string spell(Prim prim, Type type, const std::vector<std::string>& operands);
+// An Affine node of such operands.
+std::string spell_sum(Value sum, const std::vector<std::string>& operands);
+// Declares the program's sizes and attributes, read from `call` or computed, under these names.
+std::string declare_arguments(const Program& program, const std::map<Value, std::string>& names);
+// The fault's status, then its message as a printf format that takes two long longs.
+std::string spell_fault(const Fault& fault);
+
+std::string join(const std::vector<std::string>& parts, const std::string& separator = ", ");
+
+// Indents lines by the braces that end and begin them.
+std::string indented(const std::string& code, int depth);
+
+// Gives out distinct identifiers.
+class Names {
+ public:
+  // Like the user's name, but ending in an underscore, as no keyword, macro or function does.
+  std::string after(const std::string& name);
+  // The prefix and a number.
+  std::string numbered(const std::string& prefix) { return prefix + std::to_string(count_++); }
+
+ private:
+  std::set<std::string> taken_;
+  int count_ = 0;
+};
+
+}  // namespace torch_ops
