@@ -49,6 +49,7 @@ lint: $(call extras,lint)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(PYTHON) tools/layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@$(MAKE) --no-print-directory tidy
 

@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "ir/validate.h"
-#include "loops/lower.h"
 
 namespace torch_ops {
 namespace {
@@ -370,10 +369,7 @@ std::vector<Array> interpret(const Program& program, const std::vector<int64_t>&
   if (sizes.size() != program.sizes.size() || attributes.size() != program.attributes.size()) {
     throw std::invalid_argument("expected a value for each size and attribute of the program");
   }
-  Program runnable = clone(program);
-  settle_rounding(runnable);
-  guard_ranges(runnable, Target::Cpu);
-  return Interpreter(runnable, sizes, attributes).run(inputs);
+  return Interpreter(program, sizes, attributes).run(inputs);
 }
 
 }  // namespace torch_ops

@@ -10,6 +10,7 @@
 #include "formula/transcript.h"
 #include "ir/interpret.h"
 #include "ir/print.h"
+#include "loops/lower.h"
 
 namespace py = pybind11;
 
@@ -249,8 +250,12 @@ py::list interpret_lists(const Program& program, const py::dict& sizes, const py
     tensors.push_back(std::move(elements));
   }
   const std::vector<int64_t> outputs = program.buffers_with(Role::Output);
+  // These two passes decide what a formula means, and not only how fast it runs.
+  Program settled = clone(program);
+  settle_rounding(settled);
+  guard_ranges(settled, Target::Cpu);
   py::list results;
-  for (const Array& array : interpret(program, extents, scalars, tensors)) {
+  for (const Array& array : interpret(settled, extents, scalars, tensors)) {
     const Type type = program.buffers[outputs[results.size()]].type;
     py::list elements;
     for (const auto& [real, integer] : array.elements) {
