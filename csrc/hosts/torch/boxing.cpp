@@ -291,7 +291,7 @@ Call pop_pinned_arguments(Stack& stack) {
     call.frame = unpacker.frame(function);
     check_frame(call);
   }
-  for (size_t next = std::accumulate(lengths.begin(), lengths.end(), size_t{0});
+  for (int64_t next = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
        unpacker.has_integers(); ++next) {
     call.attributes.at(unpacker.count()) = tensors.at(next);
   }
