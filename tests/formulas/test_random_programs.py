@@ -11,8 +11,8 @@ from tests.formulas.survey import survey_as_kernels, survey_in_the_interpreter
 
 # Besides every motif, these have caught a wrong number: 3 and 9 a row past the end of a scatter,
 # 16 a NaN behind a linear stage, 60 and 77 a sum that differed from itself, 78 and 95 the gradient
-# of an extreme of sums.
-QUICK_KERNELS = [(0, 2, 3, 9, 13, 14), (16, 42, 60, 77, 78, 95)]
+# of an extreme of sums. 342 crashed GCC under SSE2.
+QUICK_KERNELS = [(0, 2, 3, 9, 13, 14), (16, 42, 60, 77, 78, 95, 342)]
 
 
 def slow(first, end, step):

@@ -80,6 +80,16 @@ TORCH_OPS_INLINE V iota(Indices<I...>) {
   return V{I...};
 }
 
+// Hides that a mask came from a comparison. GCC 12 would merge `&` and `|` of such masks into a
+// choice between 64-bit lanes, and then crash because SSE2 has no instruction for it.
+template <class M>
+TORCH_OPS_INLINE M opaque(M mask) {
+#if defined(__x86_64__) && !defined(__SSE4_2__) && !defined(__clang__)
+  asm("" : "+x"(mask));
+#endif
+  return mask;
+}
+
 template <class M, class V>
 TORCH_OPS_INLINE V blend(M mask, V a, V b) {
 #ifdef TORCH_OPS_AVX2

@@ -143,7 +143,7 @@ TORCH_OPS_OPERATOR(^)
     if constexpr (std::is_same_v<E, int64_t>) {                                                \
       return narrow(Ints<L>{{M(a.reg[R] op b.reg[R])...}});                                    \
     } else {                                                                                   \
-      return {{M(a.reg[R] op b.reg[R])...}};                                                   \
+      return {{native::opaque(M(a.reg[R] op b.reg[R]))...}};                                   \
     }                                                                                          \
   }
 TORCH_OPS_COMPARISON(<)
