@@ -1,6 +1,7 @@
 // Both sides of a Select are computed, so in `where(valid[r], sum(stop[r], ...), 0)` the loop would
 // run to any `stop[r]`, however wild. Its end becomes `select(valid[r], stop[r], 0)`.
 #include <algorithm>
+#include <unordered_set>
 
 #include "ir/affine.h"
 #include "ir/build.h"
@@ -26,18 +27,82 @@ bool is_unbounded(const Program& program, Value variable) {
   });
 }
 
-// `condition` with true for each of its clauses that fails `keep`. It holds wherever that did.
-Value weakened(Value condition, const ValueTest& keep) {
+// `condition` with `change` applied to each of the clauses that `&` and `|` join.
+Value with_clauses(Value condition, const std::function<Value(Value)>& change) {
   const auto joins = [](Value node) { return node.is(Prim::And) || node.is(Prim::Or); };
   ValueMap joined;
-  const auto result = [&](Value node) {
-    if (joins(node)) return joined.at(node);
-    return keep(node) ? node : node.graph().boolean(true);
-  };
+  const auto result = [&](Value node) { return joins(node) ? joined.at(node) : change(node); };
   for (const Value node : topological({condition}, joins)) {
     joined[node] = apply(node.prim(), {result(node[0]), result(node[1])});
   }
   return result(condition);
+}
+
+// `condition` with true for each of its clauses that fails `keep`. It holds wherever that did.
+Value weakened(Value condition, const ValueTest& keep) {
+  return with_clauses(condition, [&](Value clause) {
+    return keep(clause) ? clause : clause.graph().boolean(true);
+  });
+}
+
+bool is_sum(Value node) { return node.kind() == Kind::Reduce && node.combine() == Combine::Add; }
+
+// A condition without which `value` is zero. Derivatives put their guards inside their sums, as in
+// `sum(where(valid[r] & is_tie[k], ...))`, where `valid[r]` can spare the whole loop.
+Value unless_zero(Value value) {
+  const auto passes_zeros = [](Value node) { return is_sum(node) || node.is(Prim::Add); };
+  ValueMap conditions;
+  const auto condition_of = [&](Value node) {
+    if (passes_zeros(node)) return conditions.at(node);
+    if (node.is(Prim::Select) && node[2].is_constant(0)) return node[0];
+    const bool is_flag = node.is(Prim::ToReal) && node[0].type() == Type::Bool;
+    return is_flag ? node[0] : node.graph().boolean(true);
+  };
+  for (const Value node : topological({value}, passes_zeros)) {
+    const auto is_invariant = [node](Value clause) {
+      return std::none_of(node.operands().begin() + 1, node.operands().end(),
+                          [clause](Value variable) { return clause.uses(variable); });
+    };
+    conditions[node] = is_sum(node) ? weakened(condition_of(node[0]), is_invariant)
+                                    : condition_of(node[0]) | condition_of(node[1]);
+  }
+  return condition_of(value);
+}
+
+// The same condition, which also spells out what each `sum != 0` in it implies.
+Value with_implications(Value condition) {
+  return with_clauses(condition, [](Value clause) {
+    const bool tests_a_sum = clause.is(Prim::NotEqual) && clause[1].is_constant(0);
+    return tests_a_sum ? unless_zero(clause[0]) & clause : clause;
+  });
+}
+
+// An extreme of nothing is an end of int64. That raises where it is used, but a range that ends
+// there can run unused, once it is hoisted out of an empty loop. So such an extreme becomes 0.
+void shorten_ranges_to_empty_extremes(Program& program) {
+  Values bounds;
+  for (const Value node : topological(program.roots())) {
+    if (node.kind() == Kind::Variable) bounds.insert(bounds.end(), {node[0], node[1]});
+  }
+  std::unordered_set<Value> extremes;
+  for (const Value node : topological(bounds)) {
+    if (node.kind() == Kind::Reduce && !is_sum(node)) extremes.insert(node);
+  }
+  if (extremes.empty()) return;
+  Graph& graph = *program.graph;
+  rewrite(program, [&](Value old, const Values& operands) {
+    if (extremes.count(old) == 0) return Value();
+    Value is_empty = graph.boolean(false);
+    const Values loops(operands.begin() + 1, operands.end());
+    for (const Value variable : loops) {
+      const auto is_outer = [variable](Value other) {
+        return other != variable && variable.uses(other);
+      };
+      if (std::any_of(loops.begin(), loops.end(), is_outer)) continue;
+      is_empty = is_empty | less_equal(variable[1], variable[0]);
+    }
+    return select(is_empty, graph.zero(old.type()), rebuild(graph, old, operands));
+  });
 }
 
 class StoreGuard {
@@ -57,10 +122,11 @@ class StoreGuard {
         })) {
       return store;
     }
-    for (const Value variable : store.domain) need(variable, store.guard);
+    const Value guard = with_implications(store.guard);
+    for (const Value variable : store.domain) need(variable, guard);
     need_value(store.guard, graph_.boolean(true));
-    for (const Value index : store.indices) need_value(index, store.guard);
-    if (store.value) need_value(store.value, store.guard);
+    for (const Value index : store.indices) need_value(index, guard);
+    if (store.value) need_value(store.value, guard);
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       if (needed_.count(*node) != 0) need_operands(*node, needed_.at(*node));
     }
@@ -107,10 +173,10 @@ class StoreGuard {
     const bool is_logic = node.type() == Type::Bool && (node.is(Prim::And) || node.is(Prim::Or));
     for (size_t k = 0; k < node.operands().size(); ++k) {
       if (k > 0 && node.kind() == Kind::Reduce) {
-        need(node[k], condition);
+        need(node[k], condition & unless_zero(node));
       } else if (k > 0 && (is_logic || node.is(Prim::Select))) {
         const bool when_true = k == 1 && !node.is(Prim::Or);
-        need_value(node[k], condition & (when_true ? node[0] : ~node[0]));
+        need_value(node[k], condition & (when_true ? with_implications(node[0]) : ~node[0]));
       } else {
         need_value(node[k], condition);
       }
@@ -155,6 +221,7 @@ class StoreGuard {
 
 // Store by store, since one store's condition may load what another writes.
 void guard_ranges(Program& program, Target target) {
+  shorten_ranges_to_empty_extremes(program);
   for (Store& store : program.stores) store = StoreGuard(program, target).run(store);
 }
 

@@ -84,6 +84,19 @@ def test_a_range_from_data(formula, in_interpreter, device):
     assert torch.autograd.grad(y, x, torch.ones_like(y))[0].tolist() == [4, 4, 6, 0]
 
 
+def test_forward_derivatives_of_an_extreme_over_a_range_from_data(device):
+    @lib.formula("[n], int64[r], bool[r] -> [r]", boundary="circular")
+    def largest_square(x, stop, valid):
+        return lambda r: to.where(valid[r], to.amax(stop[r], lambda k: x[k] ** 2), 1)
+
+    def total(x):
+        return largest_square(x, torch.tensor([2, ENDLESS]), torch.tensor([True, False])).sum()
+
+    x = torch.tensor([1.0, 2, 3])
+    assert torch.func.jvp(total, (x,), (x,))[1].item() == 8
+    assert torch.func.jvp(torch.func.grad(total), (x,), (x,))[1].tolist() == [0, 4, 0]
+
+
 def test_a_range_that_only_some_of_a_batch_take(device):
     op = lib.formula("[n], int64[r], bool[..., r] -> [..., r]")(plain)
     x, stop = torch.ones(4, requires_grad=True), torch.tensor([3, ENDLESS])
@@ -113,3 +126,20 @@ def test_a_range_from_an_attribute_that_no_element_takes_on_the_cpu():
     assert_close(windows(x, valid, 5), expected)
     y = windows(x, torch.zeros_like(valid), ENDLESS)
     assert not y.any() and not torch.autograd.grad(y.sum(), x)[0].any()
+
+
+@pytest.mark.parametrize("enclosed_by", ["output", "sum"])
+def test_a_range_up_to_an_extreme_of_nothing_is_not_run(enclosed_by, device):
+    def up_to_the_peak(x):
+        n = x.shape[1]
+
+        def cell(i, j):
+            return to.sum(to.argmax(n, lambda k: x[i, k]), lambda k: x[i, k]) * x[i, j]
+
+        return cell if enclosed_by == "output" else lambda i, _: to.sum(n, lambda j: cell(i, j))
+
+    shapes = "[m, n] -> [m, n]" if enclosed_by == "output" else "[m, n] -> [m, 1]"
+    op = lib.formula(shapes, boundary="zeros", name=f"peak_in_{enclosed_by}")(up_to_the_peak)
+    x = torch.zeros(3, 0, requires_grad=True)
+    assert op(x).sum().item() == 0 and torch.autograd.grad(op(x).sum(), x)[0].shape == (3, 0)
+    assert op(torch.tensor([[1.0, 2, 4]])).sum().item() == 3 * 7
