@@ -144,4 +144,12 @@ void round_compared_numbers(Program& program, const Variant& variant) {
   });
 }
 
+bool compares_alike(const Program& program, const Variant& a, const Variant& b) {
+  Program first = clone(program);
+  Program second = first;  // in one graph, equal values are one node
+  round_compared_numbers(first, a);
+  round_compared_numbers(second, b);
+  return first.roots() == second.roots();
+}
+
 }  // namespace torch_ops

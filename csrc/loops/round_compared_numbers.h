@@ -11,4 +11,7 @@ namespace torch_ops {
 // must decide alike.
 void round_compared_numbers(Program& program, const Variant& variant);
 
+// Whether the pass makes the same of a program for both, so that inputs may be cast between them.
+bool compares_alike(const Program& program, const Variant& a, const Variant& b);
+
 }  // namespace torch_ops

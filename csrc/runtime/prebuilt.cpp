@@ -145,7 +145,8 @@ std::optional<FormulaKernel> find_by_name(const Manifest& manifest, const Reques
   const Usage usage = request.routine.usage_of(reads, writes);
   return FormulaKernel{
       library->path, key_in_wheel(request.name, usage), usage,
-      dense_variant(request.definition.signature(), request.routine, usage, request.dtypes)};
+      dense_variant(request.definition.signature(), request.routine, usage, request.dtypes),
+      manifest.format};
 }
 
 std::optional<FormulaKernel> find_by_program(const Manifest& manifest, const Request& request) {
@@ -156,7 +157,7 @@ std::optional<FormulaKernel> find_by_program(const Manifest& manifest, const Req
   const std::string key = format1::kernel_key(routine, variant, request.device);
   const Library* library = library_with_key(manifest, key);
   if (library == nullptr) return {};
-  return FormulaKernel{library->path, key, routine.usage(), variant};
+  return FormulaKernel{library->path, key, routine.usage(), variant, manifest.format};
 }
 
 }  // namespace

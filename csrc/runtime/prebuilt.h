@@ -24,6 +24,7 @@ struct FormulaKernel {
   std::string library, key;
   Usage usage;
   Variant variant;
+  Format format;
 };
 
 // Null if no wheel holds it. What is found lives as long as the process.

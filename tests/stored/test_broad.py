@@ -4,6 +4,8 @@ import importlib.util
 
 import pytest
 
+from tests.stored.conftest import HERE
+
 
 def test_a_wheel_gives_values_and_gradients_with_and_without_its_python(folder, beside_wheel):
     beside_wheel(folder, "import checks; checks.with_python()")
@@ -34,6 +36,19 @@ def test_an_edited_formula_says_that_its_wheel_is_passed_over(folder, beside_whe
             torch.testing.assert_close(deep.exp_first(a, b), a + b.exp())
     """
     beside_wheel(folder, code, may_build=True)
+
+
+def test_a_wheel_does_not_cast_an_input_that_is_compared_with_a_number(beside_wheel):
+    code = """
+        import pytest, torch, torch_ops as to
+        from broad import wide
+
+        x, w = torch.ones(3), torch.full([3], 0.1)
+        assert wide.edge(x.bfloat16(), w).tolist() == [0] * 3
+        with pytest.raises(to.BuildError, match="no cpu kernel for wide::edge"):
+            wide.edge(x, w.bfloat16())  # as float32, this w would be above 0.1
+    """
+    beside_wheel(HERE / "format_2", code)
 
 
 def test_loading_a_wheels_library_keeps_the_rules_in_python(folder, beside_wheel):

@@ -78,6 +78,12 @@ class Function {
     const prebuilt::FormulaKernel* kernel;                       // null if no wheel has one
     mutable std::atomic<const torch_ops_entry*> entry{nullptr};  // once it has run
   };
+  struct Cast {
+    SmallVector<DType>
+        dtypes;  // of the formula's inputs as they are given, then as a wheel takes them
+    bool changes_nothing;
+  };
+  mutable GrowingList<Cast> casts;
   mutable GrowingList<Kernel> kernels;
   mutable GrowingList<WheelLookup> wheel_lookups;
 

@@ -3,6 +3,7 @@
 
 #include "hosts/torch/compute.h"
 #include "hosts/torch/launch.h"
+#include "loops/round_compared_numbers.h"
 #include "runtime/kernel_table.h"
 
 namespace torch_ops {
@@ -18,6 +19,33 @@ AxisOrder order_of(const Call& call, const Shape<int64_t>& batch) {
   }
   return batch_order(batch, inputs.data(), call.function->routine()->operands().data(),
                      inputs.size());
+}
+
+// A number that is compared with an element is rounded to its dtype, which a cast would hide.
+bool can_cast_inputs(const Call& call) {
+  const Definition& definition = *call.function->definition();
+  SmallVector<DType> given, common;
+  for (const TensorSpec& spec : definition.signature().inputs) {
+    const at::Tensor& input = call.inputs.flat[common.size()];
+    common.push_back(call.frame->dtypes.of(spec));
+    given.push_back(input.defined() ? to_dtype(input.scalar_type()) : common.back());
+  }
+  if (std::equal(given.begin(), given.end(), common.begin())) return true;
+  const auto variant_of = [&](const SmallVector<DType>& dtypes) {
+    Variant variant{call.frame->dtypes.compute, 0, {}};
+    for (const DType dtype : dtypes) variant.tensors.push_back({dtype});
+    return variant;
+  };
+  SmallVector<DType> both = given;
+  both.append(common.begin(), common.end());
+  const auto matches = [&](const Function::Cast& known) {
+    return std::equal(both.begin(), both.end(), known.dtypes.begin());
+  };
+  const auto judge = [&] {
+    return Function::Cast{both, compares_alike(definition.routine()->program(), variant_of(given),
+                                               variant_of(common))};
+  };
+  return call.function->casts.find_or_add(matches, judge).changes_nothing;
 }
 
 class FormulaRun {
@@ -60,9 +88,10 @@ class FormulaRun {
     const Variant& dense = wheel.kernel->variant;
     if (plan_.matches(dense, dense.compute)) {
       start(*wheel.entry.load(), plan_.extents);
-    } else {
-      run_dense(*wheel.entry.load(), dense);
+      return true;
     }
+    if (wheel.kernel->format != Format::One && !can_cast_inputs(call_)) return false;
+    run_dense(*wheel.entry.load(), dense);
     return true;
   }
 
