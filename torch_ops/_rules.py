@@ -39,7 +39,8 @@ def with_python_backward(definition: Any, backward: Function) -> Any:
     parameters = inspect_function(backward, reads_annotations=False).parameters.values()
     names = ",".join(parameter.name for parameter in parameters)
     keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-    # Functions are numbered, not hashed, so that every process and Python names the first alike.
+    # A function's hash differs between processes, so backwards are named python0, python1, ...
+    # in the order in which they are registered.
     number = 0
     while True:
         changed = definition.with_backward(f"python{number}({names})", None)

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-# The content's hash, and the file's status if that alone can vouch for the content next time.
+# The content's hash, and the file's status. The status is empty for a file under 2 s old, since
+# another edit might not change it.
 Input = tuple[str, str]
 
 # A file changed twice within one tick of its file system's clock keeps its status.

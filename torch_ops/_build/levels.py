@@ -11,7 +11,6 @@ from .errors import BuildError
 @dataclass(frozen=True)
 class Level:
     name: str
-    vector_bytes: int
     flags: tuple[str, ...]
 
 
@@ -20,11 +19,11 @@ _AVX512 = (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq")
 _LEVELS_BY_MACHINE = {
     # Naming the baseline overrides a compiler that was configured for a newer CPU.
     "x86_64": (
-        Level("avx512", 64, ("-march=x86-64", *_AVX512)),
-        Level("avx2", 32, ("-march=x86-64", *_AVX2)),
-        Level("sse2", 16, ("-march=x86-64",)),
+        Level("avx512", ("-march=x86-64", *_AVX512)),
+        Level("avx2", ("-march=x86-64", *_AVX2)),
+        Level("sse2", ("-march=x86-64",)),
     ),
-    "aarch64": (Level("neon", 16, ("-march=armv8-a",)),),
+    "aarch64": (Level("neon", ("-march=armv8-a",)),),
 }
 
 # This architecture's levels, best first. A CPU that runs one runs all that follow it.

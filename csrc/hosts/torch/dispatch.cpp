@@ -108,7 +108,8 @@ TensorLists in_place(const Operator& op, Call& call) {
   return named::call(op, call);
 }
 
-// A recorded write is a new value and a copy_, whose rules for views, leaves and versions apply.
+// Under autograd, an in-place kernel runs on a clone that is then copied back with copy_, so that
+// PyTorch checks views, leaves and versions.
 TensorLists record_with_hidden_results(Call& call) {
   if (are_plain(call.inputs.flat)) check_overlaps(call);
   const SerialIfForked serial;
