@@ -8,12 +8,12 @@ from ._build import VERSION as __version__
 from ._build import BuildError, include_path
 from ._build.extension import load
 from ._check import check
+from ._core.loader import _C
 from ._formula import language as _language
 from ._formula.language import *  # noqa: F403
 from ._library import Library
-from ._loader import _C
 from ._op import Op
-from ._trace import trace
+from ._torch.call_log import trace
 
 __all__ = ["BuildError", "Library", "Op", "__version__", "check", "include_path", "load", "trace"]
 __all__ += _language.__all__

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from ._build import BuildError, native
 from ._build.store import Store, cache_root, format_size, size_limit
-from ._doctor import doctor
-from ._loader import RUNTIME_FOLDER
+from ._cli.doctor import doctor
+from ._core.loader import RUNTIME_FOLDER
 
 
 def _list_cache() -> None:
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
     commands.add_parser("demo", help="learn a filter that restores a photograph", add_help=False)
     options, rest = parser.parse_known_args(arguments)
     if options.command == "demo":
-        return int(importlib.import_module("._demo", __package__).main(rest) or 0)
+        return int(importlib.import_module("._cli.demo", __package__).main(rest) or 0)
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if options.command == "doctor":

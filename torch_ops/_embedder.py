@@ -4,13 +4,13 @@ from typing import Any
 
 from torch._C._functorch import current_level as vmap_level
 
-from . import _kernels
-from ._compile import is_tracing_to_store, note_tracing
-from ._dtensor import call_on_shards
-from ._handwritten.edits import follow_edits
-from ._kernels import is_cuda_only
-from ._rules import call_backward, call_fake
-from ._trace import observe
+from ._kernels import requests
+from ._kernels.handwritten.edits import follow_edits
+from ._kernels.requests import is_cuda_only
+from ._torch.call_log import observe
+from ._torch.dtensor import call_on_shards
+from ._torch.dynamo import is_tracing_to_store, note_tracing
+from ._torch.rules import call_backward, call_fake
 
 __all__ = [
     "build_kernel",
@@ -26,6 +26,6 @@ __all__ = [
 
 
 def build_kernel(spec: Any) -> None:
-    _kernels.build_kernel(spec)
+    requests.build_kernel(spec)
     if not spec.definition.is_formula:
         follow_edits(spec.definition.name.partition("::")[0])

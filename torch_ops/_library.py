@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
-from . import _formula, _handwritten, _kernels, _prebuilt
-from ._handwritten import edits
-from ._loader import _C
+from . import _formula
+from ._core.loader import _C
+from ._core.redefinition import Origin, note_origin
+from ._core.signature import declare, inspect_function
+from ._kernels import handwritten, prebuilt, requests
+from ._kernels.handwritten import edits
 from ._op import Op, define_op, find_op
-from ._redefinition import Origin, note_origin
-from ._signature import declare, inspect_function
 
 Function = Callable[..., Any]
 PathLike = str | os.PathLike[str]
@@ -106,7 +107,7 @@ class Library:
         self.extra_include_paths = _items(extra_include_paths, "extra_include_paths")
         self.extra_ldflags = _items(extra_ldflags, "extra_ldflags")
         self.verbose = verbose
-        _prebuilt.announce(name, self._origin)
+        prebuilt.announce(name, self._origin)
 
     def formula(
         self,
@@ -132,20 +133,20 @@ class Library:
             origin = _origin_of(function, name is not None)
             place = _printable(f"{origin.file}:{origin.line}")
             definition = _C.Definition.formula(qualified, place, signature, program)
-            generated = _kernels.GeneratedKernel(self.verbose)
+            generated = requests.GeneratedKernel(self.verbose)
             return self._add(definition, generated, function, origin)
 
         return define
 
     def assignments(self, name: str, assignments: Any, boundary: Any = "zeros") -> Op:
         """An operator from pystencils assignments: it takes the fields read, sorted by name."""
-        from ._formula import pystencils
+        from ._symbolic import pystencils
 
         op: Op = pystencils.define(self, name, assignments, boundary)
         return op
 
-    kernel = _handwritten.kernel
-    foreign = _handwritten.foreign
+    kernel = handwritten.kernel
+    foreign = handwritten.foreign
 
     def __getattr__(self, name: str) -> Op:
         op = find_op(f"{self.__dict__.get('name')}::{name}")
@@ -170,7 +171,7 @@ class Library:
         self,
         stub: Function,
         shapes: str | None,
-        implementation: _handwritten.HandwrittenKernel | _handwritten.ForeignKernel,
+        implementation: handwritten.HandwrittenKernel | handwritten.ForeignKernel,
         *,
         name: str | None,
         dtypes: Iterable[torch.dtype] | None = None,
@@ -197,17 +198,17 @@ class Library:
                 definition = _C.Definition.kernel(
                     qualified, file, signature, facts, strided, zeroed, aten, fold_batch
                 )
-                if not _kernels.is_outdated(definition):
+                if not requests.is_outdated(definition):
                     return definition
 
         def watch(definition: Any) -> None:
-            has_wheel = _prebuilt.kernel_folder(self.name, self._origin).is_dir()
+            has_wheel = prebuilt.kernel_folder(self.name, self._origin).is_dir()
             loads_unseen = has_wheel or not implementation.is_source
             edits.watch(definition, implementation.files(), loads_unseen, redefine)
 
         def redefine() -> None:
             definition = read_definition()
-            _kernels.register(definition, implementation)
+            requests.register(definition, implementation)
             note_origin(definition, origin, follows_edit=True)
             op._follow(definition)
             watch(definition)
@@ -220,13 +221,13 @@ class Library:
     def _add(
         self,
         definition: Any,
-        implementation: _kernels.Implementation,
+        implementation: requests.Implementation,
         function: Function,
         origin: Origin,
     ) -> Op:
         follows_edit = not definition.is_formula and edits.was_edited(definition.name)
         note_origin(definition, origin, follows_edit)
-        _kernels.register(definition, implementation)
+        requests.register(definition, implementation)
         op = define_op(definition, inspect_function(function), function.__doc__, origin.module)
         self._ops[op.__name__] = op
         return op

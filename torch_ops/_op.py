@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _compile, _kernels, _pickling, _rules
-from ._function import make_function
-from ._loader import _C
-from ._signature import dtype_name
+from ._core import pickling
+from ._core.loader import _C
+from ._core.signature import dtype_name
+from ._kernels import requests
+from ._torch import dynamo, rules
+from ._torch.function import make_function
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -31,11 +33,11 @@ class Op:
     _definition: Any
     _overload: Any
     _entry: Callable[[tuple[Any, ...], dict[str, Any]], Any]
-    _parameters: _compile.Parameters
+    _parameters: dynamo.Parameters
     _backward: Callable[..., Any] | None
     _fake: Callable[..., Any] | None
     _module: str | None
-    _stored: _pickling.StoredOp | None  # if its definition came in a pickle
+    _stored: pickling.StoredOp | None  # if its definition came in a pickle
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -44,7 +46,7 @@ class Op:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
-            return _compile.call(self._overload, self._parameters, args, kwargs)
+            return dynamo.call(self._overload, self._parameters, args, kwargs)
         return self._entry(args, kwargs)
 
     def register_backward(self, backward: Rule) -> Rule:
@@ -84,7 +86,7 @@ class Op:
             raise ValueError(definition.located(f"dtype= is one of {allowed}, but got {dtype}"))
         if backward and len(specs) == 1:
             raise ValueError(definition.located("its backward is not a kernel, or it has none"))
-        return _kernels.source(specs[int(backward)])
+        return requests.source(specs[int(backward)])
 
     def __repr__(self) -> str:
         return f"<operator {self._name}{self.__signature__}>"
@@ -108,7 +110,7 @@ class Op:
             chain.append(backward)
             if is_circle or not backward._definition.is_formula:
                 break
-        return _restore, (self._name, self._module, _pickling.pack(chain))
+        return _restore, (self._name, self._module, pickling.pack(chain))
 
     def _follow(self, definition: Any) -> None:
         """Moves to a definition with the same parameters, keeping the backward and the fake."""
@@ -120,7 +122,7 @@ class Op:
 
     def _describe_gradient(self) -> str:
         if self._backward is not None:
-            return f"gradient: {_rules.title(self._backward)}"
+            return f"gradient: {rules.title(self._backward)}"
         if self._stored is not None and self._stored.has_backward:
             return "gradient: registered in another process"
         if not self._definition.is_formula:
@@ -135,8 +137,8 @@ class Op:
         self, definition: Any, backward: Callable[..., Any] | None, fake: Callable[..., Any] | None
     ) -> None:
         self._definition, self._backward, self._fake = definition, backward, fake
-        _rules.set_fake(definition, fake)
-        _compile.note_definition(
+        rules.set_fake(definition, fake)
+        dynamo.note_definition(
             self._name,
             definition.hash,
             backward._name if isinstance(backward, Op) else None,
@@ -147,7 +149,7 @@ class Op:
 def _with_backward(definition: Any, backward: Callable[..., Any]) -> Any:
     if isinstance(backward, Op):
         return definition.with_backward(backward._name, backward._definition)
-    return _rules.with_python_backward(definition, backward)
+    return rules.with_python_backward(definition, backward)
 
 
 def find_op(name: str) -> Op | None:
@@ -171,7 +173,7 @@ def define_op(
         op.__signature__, op.__doc__, op._module = signature, doc, module
         op._stored = None
         op._overload = _packets[registered].default
-        op._parameters = _compile.Parameters(registered, definition, signature)
+        op._parameters = dynamo.Parameters(registered, definition, signature)
         op._entry = _C.make_entry(registered, op._overload, op._parameters.defaults)
         op._replace(definition, None, None)
         _ops[definition.name] = op
@@ -188,7 +190,7 @@ def _import_definition(name: str, module: str | None) -> str:
     return f"importing {module} does not define it"
 
 
-def _define_stored(chain: list[_pickling.StoredOp]) -> None:
+def _define_stored(chain: list[pickling.StoredOp]) -> None:
     """Defines an operator, then its backward, and so on, up to one that this process defines.
 
     One from an earlier pickle is replaced, so that a worker follows a notebook's edits.
@@ -216,7 +218,7 @@ def _restore(name: str, module: str | None, packed: bytes | None = None) -> Op:
     """Stored pickles name this function, so it keeps its place and its parameters."""
     problem = _import_definition(name, module)
     if packed is not None and (name not in _ops or _ops[name]._stored is not None):
-        _define_stored(_pickling.unpack(packed))
+        _define_stored(pickling.unpack(packed))
     if name not in _ops:
         raise RuntimeError(
             f"the stored object uses the operator {name}, but {problem}. Define it before loading"

@@ -23,13 +23,13 @@ from typing import Any
 
 import torch
 
-from . import _kernels
 from ._build import LEVELS, BuildError, BuildRequest, build_library, render
 from ._build.ninja import job_count
 from ._build.store import read_record
+from ._core.loader import _C, RUNTIME_FOLDER
+from ._kernels import requests
+from ._kernels.prebuilt import MANIFEST_SUFFIX, kernel_folder
 from ._library import Library
-from ._loader import _C, RUNTIME_FOLDER
-from ._prebuilt import MANIFEST_SUFFIX, kernel_folder
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def import_library(target: str, package_folder: Path) -> Library:
 def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
     for name, op in library._ops.items():
         definition = op._definition
-        for device in _kernels.devices(definition):
+        for device in requests.devices(definition):
             if device == "cuda" and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
                 continue
             specs = _C.list_kernels(
@@ -85,7 +85,7 @@ def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
             if not specs:
                 continue
             for level in LEVELS if device == "cpu" else LEVELS[-1:]:
-                request = _kernels.build_request(specs, level=level)
+                request = requests.build_request(specs, level=level)
                 _refuse_native_flags(request)
                 tag = level.name if device == "cpu" else ""
                 yield _Part(f"{name}.{tag or device}", tag, specs, request)

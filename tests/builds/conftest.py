@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from torch_ops._build import BuildRequest, load_library
-from torch_ops._build.layout import PACKAGE
+from torch_ops._build.paths import PACKAGE
 from torch_ops._build.toolchain import find_compiler
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from torch_ops._build import native
-from torch_ops._build.layout import PACKAGE, SOURCES, TEMPLATES
+from torch_ops._build.paths import PACKAGE, SOURCES, TEMPLATES
 
 ROOT = Path(__file__).resolve().parents[2]
 VERSION = torch.__version__.partition("+")[0]

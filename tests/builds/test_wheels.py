@@ -15,7 +15,7 @@ import torch
 
 from torch_ops._build import LEVELS, native
 from torch_ops._build.levels import usable_levels
-from torch_ops._loader import RUNTIME_FOLDER
+from torch_ops._core.loader import RUNTIME_FOLDER
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "package"
 MANIFEST = "fastops/fastops.kernels/fastops._kernels.manifest"

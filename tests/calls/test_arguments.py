@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import torch_ops as to
-from torch_ops import _kernels
+from torch_ops._kernels import requests
 
 lib = to.Library(
     "arguments",
@@ -96,8 +96,8 @@ def test_a_thousand_values_cause_one_build(monkeypatch):
     def offset(x, by: float, times: int):
         return x + by * times + 0.25
 
-    built, build = [], _kernels.build_kernel
-    monkeypatch.setattr(_kernels, "build_kernel", lambda spec: (built.append(spec), build(spec)))
+    built, build = [], requests.build_kernel
+    monkeypatch.setattr(requests, "build_kernel", lambda spec: (built.append(spec), build(spec)))
     for k in range(1000):
         assert offset(torch.zeros(1), k / 2, k).item() == k * k / 2 + 0.25
     assert len(built) == 1

@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from torch_ops import _kernels
 from torch_ops._build import BuildRequest, build_library, load_library
-from torch_ops._loader import _C
+from torch_ops._core.loader import _C
+from torch_ops._kernels import requests
 
 ROOT = Path(__file__).resolve().parents[2]
 EMULATION = Path(__file__).resolve().with_name("emulation")
@@ -41,11 +41,11 @@ KERNEL_FLAGS = ["-O0", "-DTORCH_OPS_MOST_BLOCKS=3", "-fno-wrapv", "-include", "c
 
 def cuda_request_for_cpu(spec, function="{}"):
     """The build of the kernel's CUDA form, which the runtime will take for its CPU one."""
-    entries = _kernels.entries
+    entries = requests.entries
     with mock.patch.object(
-        _kernels, "entries", lambda _, names: entries([spec], [function.format(*names)])
+        requests, "entries", lambda _, names: entries([spec], [function.format(*names)])
     ):
-        return _kernels.build_request([spec.on("cuda")])
+        return requests.build_request([spec.on("cuda")])
 
 
 def emulate(flags):
@@ -54,7 +54,7 @@ def emulate(flags):
         "emulation", sources=sorted(EMULATION.glob("*.cpp")), cflags=["-fvisibility=default"]
     )
     ctypes.CDLL(build_library(runtime), ctypes.RTLD_GLOBAL)
-    build_for_cpu, built = _kernels.build_kernel, []
+    build_for_cpu, built = requests.build_kernel, []
 
     def build_kernel(spec):
         if not spec.definition.is_formula:
@@ -69,7 +69,7 @@ def emulate(flags):
         load_library(request, _C.load_kernels)
         built.append(spec.key)
 
-    _kernels.build_kernel = build_kernel
+    requests.build_kernel = build_kernel
     return built
 
 

@@ -3,10 +3,10 @@
 import sys
 
 from tests.cuda.constructs import ALL_CASES
-from torch_ops import _kernels
+from torch_ops._kernels import requests
 
 if __name__ == "__main__":
     case, old, new = sys.argv[1:]
-    render = _kernels.render
-    _kernels.render = lambda *names, **values: render(*names, **values).replace(old, new)
+    render = requests.render
+    requests.render = lambda *names, **values: render(*names, **values).replace(old, new)
     ALL_CASES[case].results()

@@ -14,10 +14,10 @@ import torch_ops as to
 from tests.cuda.constructs import CASES, WORKLOAD_CASES, primitives, stages
 from tests.cuda.emulated import ROOT, cuda_request_for_cpu
 from tests.formulas.programs import random_program
-from torch_ops import _kernels
 from torch_ops._build import build_library, load_library
 from torch_ops._build.toolchain import find_nvcc
-from torch_ops._loader import _C
+from torch_ops._core.loader import _C
+from torch_ops._kernels import requests
 
 ALL_DTYPES = ["float32", "float64", "float16", "bfloat16"]
 EXAMPLES = sorted((ROOT / "examples" / "formulas").glob("*.py"))
@@ -37,7 +37,7 @@ def kernels_of(ops, dtypes, order=1, jvp=False):
 
 
 def assert_builds_and_loads(specs):
-    request = _kernels.build_request(specs)
+    request = requests.build_request(specs)
     strict = [*request.cuda_cflags, "-Werror=all-warnings"]
     path = build_library(replace(request, cuda_cflags=strict))
     _C.load_kernels(str(path))  # binds every symbol at once
@@ -102,7 +102,7 @@ def test_a_failed_launch_raises_with_the_words_of_cuda(monkeypatch):
 
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
     monkeypatch.setattr(
-        _kernels,
+        requests,
         "build_kernel",
         lambda spec: load_library(cuda_request_for_cpu(spec), _C.load_kernels),
     )

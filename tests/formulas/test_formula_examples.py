@@ -93,12 +93,12 @@ def test_an_example_runs_as_a_script(module, capsys):
 
 def test_the_demo_restores_a_photograph(tmp_path, capsys):
     pytest.importorskip("skimage")
-    from torch_ops import _demo
+    from torch_ops._cli import demo
 
-    assert _demo.main(["--iterations", "30", "--output", str(tmp_path / "demo.png")]) == 0
+    assert demo.main(["--iterations", "30", "--output", str(tmp_path / "demo.png")]) == 0
     before, after = re.search(r"([\d.]+) dB noisy, ([\d.]+) dB", capsys.readouterr().out).groups()
     assert float(after) > float(before) + 3
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit):
-        _demo.main(["--output", str(tmp_path / "missing" / "demo.png")])
+        demo.main(["--output", str(tmp_path / "missing" / "demo.png")])
     assert "there is no folder" in capsys.readouterr().err

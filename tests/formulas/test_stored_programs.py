@@ -8,7 +8,7 @@ import torch
 
 import torch_ops as to
 from tests.formulas.interpreted import run
-from torch_ops._loader import _C
+from torch_ops._core.loader import _C
 
 lib = to.Library("stored")
 # The first release wrote this from `sampler`. Every later one must read it, so never edit it.

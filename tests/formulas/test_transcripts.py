@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import torch_ops as to
 from tests.formulas.programs import random_program
 from tests.formulas.test_stored_programs import BOUNDARY, SHAPES, sampler
-from torch_ops._loader import _C
+from torch_ops._core.loader import _C
 
 lib = to.Library("transcripts")
 

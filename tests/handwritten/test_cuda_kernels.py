@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import torch_ops as to
-from torch_ops import _kernels
 from torch_ops._build import build_library
-from torch_ops._loader import _C
+from torch_ops._core.loader import _C
+from torch_ops._kernels import requests
 
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 
@@ -74,7 +74,7 @@ def build(monkeypatch):
 
     def build(op):
         specs = _C.list_kernels(op._definition, "cuda", [], 0, False)
-        path = build_library(_kernels.build_request(specs))
+        path = build_library(requests.build_request(specs))
         assert ctypes.CDLL(path).torch_ops_get_manifest
         return set(re.findall(r"-arch (sm_\d+)", path.read_bytes().decode("latin-1")))
 

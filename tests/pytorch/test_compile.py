@@ -10,7 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import torch_ops as to
-from torch_ops import _kernels
+from torch_ops._kernels import requests
 
 lib = to.Library("compiled")
 
@@ -49,7 +49,7 @@ def test_tracing_builds_nothing_and_the_first_call_may_be_compiled(monkeypatch, 
 
     x = torch.randn(2, 5, requires_grad=True)
     with monkeypatch.context() as patch:
-        patch.setattr(_kernels, "build_kernel", pytest.fail)
+        patch.setattr(requests, "build_kernel", pytest.fail)
         for strict in (False, True):
             program = torch.export.export(Model(), (x,), strict=strict)
             assert "torch.ops.compiled.steps" in program.graph_module.code

@@ -6,7 +6,7 @@ It needs the package of `format_1/broad` on the path, which holds those formulas
 import hashlib
 
 import torch_ops as to
-from torch_ops._loader import _C, RUNTIME_FOLDER
+from torch_ops._core.loader import _C, RUNTIME_FOLDER
 
 RANDOM_PROGRAMS = 300
 

@@ -64,7 +64,7 @@ def test_a_runtime_with_another_builder_and_deriver(copy, beside_wheel):
 
     describe = """
         from broad import deep
-        from torch_ops._loader import _C
+        from torch_ops._core.loader import _C
 
         for op in (deep.exp_first, deep.both):
             forward, backward, *_ = _C.list_kernels(op._definition, "cpu", ["float32"], 1, False)

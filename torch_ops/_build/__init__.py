@@ -1,7 +1,7 @@
 """Turns source text into shared libraries: the toolchain, the templates and the cache."""
 
 from .errors import BuildError
-from .layout import VERSION, include_path
+from .paths import VERSION, include_path
 from .levels import LEVELS, Level, best_level
 from .library import BuildRequest, build_library, load_library
 from .templates import render

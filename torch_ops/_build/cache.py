@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .errors import BuildError
 from .inputs import Watch, digest, files_read, read_input
-from .layout import VERSION
+from .paths import VERSION
 from .levels import describe_cpu
 from .lock import build_lock
 from .ninja import Step, run_ninja, search_paths, write_ninja

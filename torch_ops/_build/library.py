@@ -14,7 +14,7 @@ from .cache import Recipe, is_set, obtain
 from .errors import BuildError
 from .flags import anchor, include_folders, response_files
 from .languages import flags_for, refuse_utf16, suffix_of
-from .layout import include_path
+from .paths import include_path
 from .levels import Level, best_level
 from .ninja import Step
 from .toolchain import find_compiler, find_nvcc, is_gcc

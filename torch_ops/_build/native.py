@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .cache import Recipe, obtain
-from .layout import PACKAGE, SOURCES
+from .paths import PACKAGE, SOURCES
 from .ninja import Step, ninja_command, write_ninja
 from .pytorch import binary_interface, torch_build, torch_cflags, torch_ldflags
 from .toolchain import find_compiler, is_gcc

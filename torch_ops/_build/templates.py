@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import jinja2
 
-from .layout import TEMPLATES
+from .paths import TEMPLATES
 
 
 def _ninja_path(path: str | os.PathLike[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._loader import _C
+from .._core.loader import _C
 from .values import Operand, Value, term
 
 Rule = str | float | None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._loader import _C
+from .._core.loader import _C
 from .arguments import Boundary, Extent, Extents, Range, as_tuple, ends_of, of_indices, rules_of
 from .values import Operand, Value, clamp, current_builder, expose, operate, term
 
@@ -158,6 +158,6 @@ def table(elements: Any, boundary: Boundary = None) -> Any:
 
 def from_sympy(expression: Any, values: Mapping[Any, Any]) -> Any:
     """A SymPy expression with `values` for its symbols. A list or a matrix gives a flat tuple."""
-    from .symbolic import convert  # importing SymPy takes a noticeable time
+    from .._symbolic.expressions import convert  # importing SymPy takes a noticeable time
 
     return convert(expression, values)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._loader import _C
+from .._core.loader import _C
 from .arguments import Boundary, as_tuple, of_indices, rules_of
 from .lookups import checking_lookups
 from .values import Indexable, Value, building, expose, term

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from .._loader import _C
+from .._core.loader import _C
 from .lookups import noted_hash
 
 _builder: ContextVar[Any] = ContextVar("formula_builder", default=None)

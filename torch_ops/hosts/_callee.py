@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._loader import _C
+from .._core.loader import _C
 from .._op import Op, find_op
 from ._arguments import is_differentiable
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._build import LEVELS, BuildRequest, load_library, render
-from .._loader import _C
+from .._core.loader import _C
 from .._op import Op
 from ._arguments import attribute, is_differentiable, is_number, number_dtype
 from ._callee import Callee, Rule, bind, require_op

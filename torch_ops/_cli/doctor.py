@@ -13,13 +13,13 @@ from unittest import mock
 
 import torch
 
-from ._build import VERSION, BuildError, BuildRequest, best_level, load_library
-from ._build.cache import is_set
-from ._build.layout import PACKAGE
-from ._build.pytorch import python_include
-from ._build.store import Store, cache_root, format_size, size_limit
-from ._build.toolchain import COMPILER_REMEDY, find_compiler, find_ninja, find_nvcc
-from ._loader import RUNTIME_FOLDER
+from .._build import VERSION, BuildError, BuildRequest, best_level, load_library
+from .._build.cache import is_set
+from .._build.paths import PACKAGE
+from .._build.pytorch import python_include
+from .._build.store import Store, cache_root, format_size, size_limit
+from .._build.toolchain import COMPILER_REMEDY, find_compiler, find_ninja, find_nvcc
+from .._core.loader import RUNTIME_FOLDER
 
 _OLDEST_COMPILER = {"Clang": 14, "GCC": 11}
 _PROBE = """#include <torch_ops/kernel.h>

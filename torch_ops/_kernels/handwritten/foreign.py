@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import _kernels
-from .._build import BuildError, BuildRequest, include_path, render
-from .._build.languages import CXX_SUFFIXES, suffix_of
-from .._loader import _C
+from ..._build import BuildError, BuildRequest, include_path, render
+from ..._build.languages import CXX_SUFFIXES, suffix_of
+from ..._core.loader import _C
+from .. import requests
 from .arguments import attribute_argument
 from .sources import Source, build_options, properties
 
 if TYPE_CHECKING:
-    from .._library import Library
-    from .._op import Op
+    from ..._library import Library
+    from ..._op import Op
 
 _SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 _MOST_ENTRIES = 32
@@ -166,7 +166,7 @@ class ForeignKernel:
             attributes=attributes,
             launches=launches,
             any_order=not self._is_deterministic(),
-            entries=_kernels.entries(specs, functions),
+            entries=requests.entries(specs, functions),
         )
         is_c = self.is_source and Source.read(self.path, self.library).may_be_c
         return BuildRequest(

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ._op import find_op
-from ._rules import Results
+from .._op import find_op
+from .rules import Results
 
 _MODULE = "torch.distributed.tensor"  # slow to import, and needed only by those who have
 

@@ -16,9 +16,9 @@ from typing import Any
 import sympy
 from sympy.codegen.ast import Assignment, AugmentedAssignment
 
-from . import language as to
-from .symbolic import Converter, Rule
-from .values import Value, operate
+from .._formula import language as to
+from .._formula.values import Value, operate
+from .expressions import Converter, Rule
 
 _COUNTER = re.compile(r"ctr_(\d+)")
 _ARITHMETIC = {

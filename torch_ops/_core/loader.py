@@ -13,9 +13,9 @@ from typing import Any
 
 import torch  # noqa: F401  (loads the libraries that the runtime links to)
 
-from ._build import BuildError, native
-from ._build.layout import PACKAGE
-from ._build.pytorch import binary_interface
+from .._build import BuildError, native
+from .._build.paths import PACKAGE
+from .._build.pytorch import binary_interface
 
 
 def _describe(interface: dict[str, Any]) -> str:

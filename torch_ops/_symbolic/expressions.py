@@ -9,8 +9,8 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from . import language as to
-from .values import Value, operate
+from .._formula import language as to
+from .._formula.values import Value, operate
 
 Rule = Callable[..., Any]
 

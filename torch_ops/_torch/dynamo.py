@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from ._build import native
-from ._loader import _C, RUNTIME_FOLDER
-from ._rules import are_same
+from .._build import native
+from .._core.loader import _C, RUNTIME_FOLDER
+from .rules import are_same
 
 
 class Parameters:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .. import _kernels
-from .._build import BuildError, BuildRequest, render
-from .._build.languages import refuse_utf16
+from ..._build import BuildError, BuildRequest, render
+from ..._build.languages import refuse_utf16
+from .. import requests
 from .arguments import STREAM, Argument, aten_arguments, view_arguments
 from .sources import Site, Source, build_options, c_sources, properties, read_sources
 
 if TYPE_CHECKING:
-    from .._library import Library
-    from .._op import Op
+    from ..._library import Library
+    from ..._op import Op
 
 _NAMESPACE = "torch_ops::detail::handwritten"
 
@@ -168,7 +168,7 @@ class HandwrittenKernel:
                 aten=definition.aten,
                 result_lists="".join(str(int(output.list)) for output in signature.outputs),
                 launches=cuda,
-                entries=_kernels.entries(specs, functions),
+                entries=requests.entries(specs, functions),
             )
         }
         options = build_options(self.library)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _kernels
-from .._build.inputs import Input, read_input, unchanged
-from .._op import find_op
+from ..._build.inputs import Input, read_input, unchanged
+from ..._op import find_op
+from .. import requests
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _Watched:
     redefine: Callable[[], None]
 
     def edited(self, *, only_if_loaded: bool) -> list[str]:
-        records = [*_kernels._built_from.get(self.code_hash, ())]
+        records = [*requests._built_from.get(self.code_hash, ())]
         if self.loads_unseen or not only_if_loaded:
             records.append(self.files)
         return [path for r in records for path, was in r.items() if not unchanged({path: was})]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ._loader import _C
+from .loader import _C
 
 _EMPTY = inspect.Parameter.empty
 _SINGLES = {torch.Tensor: "Tensor", float: "Float", int: "Int", bool: "Bool", str: "String"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ._signature import inspect_function
+from .._core.signature import inspect_function
 
 Function = Callable[..., Any]
 Results = list[Sequence[torch.Tensor | None]]

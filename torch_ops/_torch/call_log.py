@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ._loader import _C
+from .._core.loader import _C
 
 
 def _tensors_in(values: list[Any]) -> list[torch.Tensor]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ._build import BuildError, native
-from ._build.cache import is_set
-from ._loader import RUNTIME_FOLDER
+from .._build import BuildError, native
+from .._build.cache import is_set
+from .._core.loader import RUNTIME_FOLDER
 
 MANIFEST_SUFFIX = ".manifest"
 

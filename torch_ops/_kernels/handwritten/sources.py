@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._build import render
-from .._build.languages import CXX_SUFFIXES, suffix_of
+from ..._build import render
+from ..._build.languages import CXX_SUFFIXES, suffix_of
 
 if TYPE_CHECKING:
-    from .._library import Library
+    from ..._library import Library
 
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc")
 _COMPILED_SUFFIXES = (*CXX_SUFFIXES, ".cu")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from ._build import BuildError, BuildRequest, Level, load_library, render
-from ._build.inputs import Input, unchanged
-from ._build.store import read_record
-from ._loader import _C
-from ._prebuilt import explaining_absence
+from .._build import BuildError, BuildRequest, Level, load_library, render
+from .._build.inputs import Input, unchanged
+from .._build.store import read_record
+from .._core.loader import _C
+from .prebuilt import explaining_absence
 
 
 class Implementation(Protocol):

@@ -1,0 +1,1 @@
+"""Where kernels come from: generated, hand-written, foreign or prebuilt."""
