@@ -308,7 +308,8 @@ Symbol ValueWriter::write_apply(Value node) {
   std::string lanes = compare_ramp(node);
   if (lanes.empty()) {
     for (size_t k = 0; k < names.size(); ++k) {
-      const bool may_be_scalar = k == 0 ? node.is(Prim::Select) : node.prim() >= Prim::InRange;
+      const bool may_be_scalar =
+          k == 0 ? node.is(Prim::Select) : node.is(Prim::InRange) || is_folded_index(node);
       if (!may_be_scalar || operands[k].spread != Spread::Uniform) names[k] = vector(node[k]);
     }
     lanes = spelled();

@@ -27,7 +27,7 @@ bool are_short(const Values& variables) {
 // The host's math library and the device's differ in the last bits.
 bool is_approximate(Value node) {
   return node.kind() == Kind::Apply && node.type() == Type::Real &&
-         (node.is(Prim::Pow) || (node.prim() >= Prim::Rsqrt && node.prim() <= Prim::Erf));
+         primitive(node.prim()).accuracy == Accuracy::Approximate;
 }
 
 // Whether detail/cuda/indices.h has it, or C++ does, for 32-bit integers.

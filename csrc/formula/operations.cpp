@@ -121,6 +121,7 @@ Value to_float(Program& program, const Values& x) {
   return program.format == Format::One ? real : widened(real);
 }
 
+// Each approximate primitive that is not listed here is an operation on reals, by its own name.
 const std::unordered_map<std::string_view, Operation> kOperations = {
     {"add", {2, Type::Bool, add}},
     {"sub", {2, Type::Bool, signed_only<Prim::Sub>}},
@@ -153,23 +154,6 @@ const std::unordered_map<std::string_view, Operation> kOperations = {
     {"detach", {1, Type::Bool, on_reals_only<Prim::Detach>}},
     {"isnan", {1, Type::Bool, is_nan}},
     {"sqrt", {1, Type::Real, plain<Prim::Sqrt>}},
-    {"rsqrt", {1, Type::Real, plain<Prim::Rsqrt>}},
-    {"exp", {1, Type::Real, plain<Prim::Exp>}},
-    {"expm1", {1, Type::Real, plain<Prim::Expm1>}},
-    {"log", {1, Type::Real, plain<Prim::Log>}},
-    {"log1p", {1, Type::Real, plain<Prim::Log1p>}},
-    {"sin", {1, Type::Real, plain<Prim::Sin>}},
-    {"cos", {1, Type::Real, plain<Prim::Cos>}},
-    {"tan", {1, Type::Real, plain<Prim::Tan>}},
-    {"asin", {1, Type::Real, plain<Prim::Asin>}},
-    {"acos", {1, Type::Real, plain<Prim::Acos>}},
-    {"atan", {1, Type::Real, plain<Prim::Atan>}},
-    {"atan2", {2, Type::Real, plain<Prim::Atan2>}},
-    {"sinh", {1, Type::Real, plain<Prim::Sinh>}},
-    {"cosh", {1, Type::Real, plain<Prim::Cosh>}},
-    {"tanh", {1, Type::Real, plain<Prim::Tanh>}},
-    {"sigmoid", {1, Type::Real, plain<Prim::Sigmoid>}},
-    {"erf", {1, Type::Real, plain<Prim::Erf>}},
     {"float", {1, Type::Bool, to_float}},
     {"long", {1, Type::Bool, convert<Type::Int>}},
     {"bool", {1, Type::Bool, convert<Type::Bool>}},
@@ -185,23 +169,31 @@ Value where(Value condition, Value a, Value b) {
   return select(condition, taken, cast(b, type));
 }
 
+Values promoted(std::string_view name, Values operands, size_t arity, Type type) {
+  if (arity != operands.size()) {
+    throw FormulaTypeError(std::string(name) + " takes " + std::to_string(arity) +
+                           " operands in a formula, but got " + std::to_string(operands.size()));
+  }
+  for (Value operand : operands) type = promote(type, operand.type());
+  for (Value& operand : operands) operand = cast(operand, type);
+  return operands;
+}
+
 }  // namespace
 
 Value operate(Program& program, std::string_view name, Values operands) {
   if (name == "where" && operands.size() == 3) return where(operands[0], operands[1], operands[2]);
   const auto found = kOperations.find(name);
-  if (found == kOperations.end()) {
+  if (found != kOperations.end()) {
+    const Operation& operation = found->second;
+    return operation.build(program, promoted(name, operands, operation.arity, operation.narrowest));
+  }
+  const std::optional<Prim> prim = find_primitive(name);
+  if (!prim || primitive(*prim).accuracy != Accuracy::Approximate) {
     throw FormulaTypeError("formulas have no operation " + std::string(name) +
                            "; spell it with operators, to.where and the functions in torch_ops");
   }
-  if (found->second.arity != operands.size()) {
-    throw FormulaTypeError(std::string(name) + " takes " + std::to_string(found->second.arity) +
-                           " operands in a formula, but got " + std::to_string(operands.size()));
-  }
-  Type type = found->second.narrowest;
-  for (Value operand : operands) type = promote(type, operand.type());
-  for (Value& operand : operands) operand = cast(operand, type);
-  return found->second.build(program, operands);
+  return apply(*prim, promoted(name, std::move(operands), primitive(*prim).arity, Type::Real));
 }
 
 Type promote(Type a, Type b) {

@@ -20,36 +20,6 @@ Value make(Graph& graph, Kind kind, Type type, uint8_t tag, int64_t payload, Val
   return graph.intern(std::move(node));
 }
 
-// The type of the result, or nothing if `prim` does not take operands of type `type`.
-std::optional<Type> result_type(Prim prim, Type type) {
-  const auto only_if = [](bool allowed, Type result) {
-    return allowed ? std::optional(result) : std::nullopt;
-  };
-  if (prim <= Prim::Round) {
-    return only_if(type == Type::Real || (type == Type::Int && prim != Prim::Div), type);
-  }
-  if (prim <= Prim::Opaque) return only_if(type == Type::Real, type);
-  if (prim <= Prim::LessEqual) return only_if(type != Type::Bool, Type::Bool);
-  if (prim <= Prim::IsNan) return Type::Bool;
-  if (prim <= Prim::Not) return only_if(type != Type::Real, type);
-  if (prim <= Prim::Detach) return type;
-  if (prim <= Prim::ToInt) return prim == Prim::ToReal ? Type::Real : Type::Int;
-  return only_if(type == Type::Int, prim == Prim::InRange ? Type::Bool : Type::Int);
-}
-
-Type checked_type(Prim prim, const Values& operands) {
-  const Primitive& row = primitive(prim);
-  if (operands.size() == static_cast<size_t>(row.arity)) {
-    const Type type = operands.back().type();
-    const bool has_condition = prim == Prim::Select;
-    const bool agree = std::all_of(operands.begin() + (has_condition ? 1 : 0), operands.end(),
-                                   [type](Value v) { return v.type() == type; }) &&
-                       (!has_condition || operands[0].type() == Type::Bool);
-    if (const auto result = result_type(prim, type); result && agree) return *result;
-  }
-  throw std::logic_error("wrong operands for the primitive " + std::string(row.name));
-}
-
 // Numbers the variables by the depth of the reductions inside, which makes equal reductions one
 // node. A number that a free variable already has is passed over, so that none is captured.
 void number_variables(Values& operands) {
@@ -79,10 +49,13 @@ void number_variables(Values& operands) {
 }  // namespace
 
 Value apply(Prim prim, Values operands) {
-  const Type type = checked_type(prim, operands);
+  const std::optional<Type> type = result_type(prim, operands);
+  if (!type) {
+    throw std::logic_error("wrong operands for the primitive " + std::string(primitive(prim).name));
+  }
   if (const Value simpler = simplify(prim, operands)) return simpler;
   Graph& graph = operands[0].graph();
-  return make(graph, Kind::Apply, type, static_cast<uint8_t>(prim), 0, std::move(operands));
+  return make(graph, Kind::Apply, *type, static_cast<uint8_t>(prim), 0, std::move(operands));
 }
 
 Value operator+(Value a, Value b) {

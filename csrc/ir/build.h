@@ -6,8 +6,7 @@
 
 namespace torch_ops {
 
-// Operands share one type, but for Select's condition. Div and the transcendentals need Real;
-// other arithmetic and Less need Real or Int.
+// The operands must fit the primitive's TypeRule.
 Value apply(Prim prim, Values operands);
 
 // On reals, `a * b + c` becomes one Fma, which `settle_rounding` undoes where the last bit matters.

@@ -11,11 +11,9 @@ Values exact_operands(Value value) {
   const bool is_extreme = value.kind() == Kind::Reduce && value.combine() != Combine::Add;
   if (is_extreme || value.kind() == Kind::Checked) return {value[0]};
   if (value.is(Prim::Select)) return {value[1], value[2]};
-  for (const Prim prim : {Prim::Neg, Prim::Abs, Prim::Sign, Prim::Floor, Prim::Ceil, Prim::Round,
-                          Prim::Minimum, Prim::Maximum, Prim::Clamp, Prim::Detach}) {
-    if (value.is(prim)) return value.operands();
-  }
-  return {};
+  const bool is_exact =
+      value.kind() == Kind::Apply && primitive(value.prim()).accuracy == Accuracy::Exact;
+  return is_exact ? value.operands() : Values();
 }
 
 // Adding -0 changes no number, not even a zero's sign, and needs no primitive of its own.

@@ -35,18 +35,6 @@ int64_t floor_div(int64_t a, int64_t b) {
   return a / b - (floor_mod(a, b) != a % b ? 1 : 0);
 }
 
-double floor_mod(double a, double b) {
-  const double rest = std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-double floor_div(double a, double b) {
-  if (b == 0) return a / b;
-  const double rest = std::fmod(a, b);
-  const double quotient = std::round((a - rest) / b) - (floor_mod(a, b) != rest ? 1 : 0);
-  return quotient == 0 ? std::copysign(0.0, a / b) : quotient;
-}
-
 int64_t power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   int64_t result = 1;
@@ -63,58 +51,13 @@ int64_t reflect(int64_t index, int64_t size) {
   return std::min(phase, 2 * size - 2 - phase);
 }
 
-double larger(double a, double b) { return std::isnan(b) ? b : std::max(a, b); }
-double smaller(double a, double b) { return std::isnan(b) ? b : std::min(a, b); }
-
-// clang-format off
 Scalar on_reals(Prim prim, double a, double b, double c) {
-  switch (prim) {
-    case Prim::Add: return real(a + b);
-    case Prim::Sub: return real(a - b);
-    case Prim::Mul: return real(a * b);
-    case Prim::Div: return real(a / b);
-    case Prim::Neg: return real(-a);
-    case Prim::Fma: return real(std::fma(a, b, c));
-    case Prim::Pow: return real(std::pow(a, b));
-    case Prim::FloorDiv: return real(floor_div(a, b));
-    case Prim::FloorMod: return real(floor_mod(a, b));
-    case Prim::Minimum: return real(smaller(a, b));
-    case Prim::Maximum: return real(larger(a, b));
-    case Prim::Clamp: return real(smaller(larger(a, b), c));
-    case Prim::Abs: return real(std::abs(a));
-    case Prim::Sign: return real((a > 0 ? 1 : 0) - (a < 0 ? 1 : 0));
-    case Prim::Floor: return real(std::floor(a));
-    case Prim::Ceil: return real(std::ceil(a));
-    case Prim::Round: return real(std::nearbyint(a));
-    case Prim::Sqrt: return real(std::sqrt(a));
-    case Prim::Rsqrt: return real(1 / std::sqrt(a));
-    case Prim::Exp: return real(std::exp(a));
-    case Prim::Expm1: return real(std::expm1(a));
-    case Prim::Log: return real(std::log(a));
-    case Prim::Log1p: return real(std::log1p(a));
-    case Prim::Sin: return real(std::sin(a));
-    case Prim::Cos: return real(std::cos(a));
-    case Prim::Tan: return real(std::tan(a));
-    case Prim::Asin: return real(std::asin(a));
-    case Prim::Acos: return real(std::acos(a));
-    case Prim::Atan: return real(std::atan(a));
-    case Prim::Atan2: return real(std::atan2(a, b));
-    case Prim::Sinh: return real(std::sinh(a));
-    case Prim::Cosh: return real(std::cosh(a));
-    case Prim::Tanh: return real(std::tanh(a));
-    case Prim::Sigmoid: return real(1 / (1 + std::exp(-a)));
-    case Prim::Erf: return real(std::erf(a));
-    case Prim::Less: return truth(a < b);
-    case Prim::LessEqual: return truth(a <= b);
-    case Prim::Equal: return truth(a == b);
-    case Prim::NotEqual: return truth(a != b);
-    case Prim::IsNan: return truth(std::isnan(a));
-    case Prim::Detach: case Prim::Opaque: return real(a);
-    case Prim::ToInt: return integer(std::abs(a) < 0x1p63 ? static_cast<int64_t>(a) : kLowest);
-    default: throw std::logic_error(std::string(primitive(prim).name) + " takes no reals");
-  }
+  const Primitive& row = primitive(prim);
+  const double value = row.on_reals(a, b, c);
+  return row.types.gives ? integer(static_cast<int64_t>(value)) : real(value);
 }
 
+// clang-format off
 Scalar on_integers(Prim prim, int64_t a, int64_t b, int64_t c) {
   switch (prim) {
     case Prim::Add: return integer(wrapping_fma(a, 1, b));

@@ -69,8 +69,6 @@ Value simplify_real(Prim prim, const Values& operands) {
       return is_exact(a) && is_exact(b) ? graph.boolean(a.real() == b.real()) : Value();
     case Prim::NotEqual:
       return is_exact(a) && is_exact(b) ? graph.boolean(a.real() != b.real()) : Value();
-    case Prim::ToReal:
-      return a;
     case Prim::ToInt:
       return is_exact(a) && std::abs(a.real()) < 0x1p62
                  ? graph.integer(static_cast<int64_t>(a.real()))
@@ -179,8 +177,6 @@ Value simplify_integer(Prim prim, const Values& operands) {
       if (a.is_constant()) return Affine().add(b, a.integer()).value(graph);
       if (b.is_constant()) return Affine().add(a, b.integer()).value(graph);
       return b < a ? b * a : Value();
-    case Prim::Fma:
-      return a * b + operands[2];
     case Prim::Pow:
       if (b.is_constant(1)) return a;
       return b.is_constant(2) ? a * a : Value();
@@ -203,16 +199,10 @@ Value simplify_integer(Prim prim, const Values& operands) {
     case Prim::Reflect:
     case Prim::Replicate:
       return simplify_index(prim, a, b);
-    case Prim::IsNan:
-      return graph.boolean(false);
     case Prim::ToReal: {
       const bool fits = a.is_constant() && std::abs(static_cast<double>(a.integer())) < 0x1p53;
       return fits ? graph.real(static_cast<double>(a.integer())) : Value();
     }
-    case Prim::Floor:
-    case Prim::Ceil:
-    case Prim::Round:
-    case Prim::ToInt:
     case Prim::Detach:
       return a;
     default:
@@ -241,8 +231,6 @@ Value simplify_boolean(Prim prim, const Values& operands) {
       return ~apply(Prim::Xor, operands);
     case Prim::NotEqual:
       return apply(Prim::Xor, operands);
-    case Prim::IsNan:
-      return graph.boolean(false);
     case Prim::ToReal:
       return a.is_constant() ? graph.real(static_cast<double>(a.integer())) : Value();
     case Prim::ToInt:

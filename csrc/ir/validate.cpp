@@ -1,7 +1,6 @@
 #include "ir/validate.h"
 
 #include <algorithm>
-#include <optional>
 #include <unordered_set>
 
 namespace torch_ops {
@@ -21,51 +20,6 @@ const Item& entry(const std::vector<Item>& items, int64_t index) {
 bool all_of_type(const Values& values, size_t first, Type type) {
   return std::all_of(values.begin() + static_cast<std::ptrdiff_t>(first), values.end(),
                      [&](Value value) { return value.type() == type; });
-}
-
-// The result of `prim` on operands of type `type`, if it takes them.
-std::optional<Type> result_type(Prim prim, Type type) {
-  const auto when = [](bool allowed, Type result) {
-    return allowed ? std::optional<Type>(result) : std::nullopt;
-  };
-  // clang-format off
-  switch (prim) {
-    case Prim::Select: case Prim::Detach:
-      return type;
-    case Prim::Add: case Prim::Sub: case Prim::Mul: case Prim::Neg: case Prim::Pow:
-    case Prim::FloorDiv: case Prim::FloorMod: case Prim::Minimum: case Prim::Maximum:
-    case Prim::Clamp: case Prim::Abs: case Prim::Sign:
-      return when(type != Type::Bool, type);
-    case Prim::Less: case Prim::LessEqual:
-      return when(type != Type::Bool, Type::Bool);
-    case Prim::Equal: case Prim::NotEqual:
-      return Type::Bool;
-    case Prim::IsNan:
-      return when(type == Type::Real, Type::Bool);
-    case Prim::And: case Prim::Or: case Prim::Xor: case Prim::Not:
-      return when(type != Type::Real, type);
-    case Prim::ToReal:
-      return when(type != Type::Real, Type::Real);
-    case Prim::ToInt:
-      return when(type != Type::Int, Type::Int);
-    case Prim::InRange:
-      return when(type == Type::Int, Type::Bool);
-    case Prim::Wrap: case Prim::Reflect: case Prim::Replicate:
-      return when(type == Type::Int, Type::Int);
-    default:
-      return when(type == Type::Real, Type::Real);
-  }
-  // clang-format on
-}
-
-bool is_valid_application(const Node& node) {
-  const auto prim = static_cast<Prim>(node.tag);
-  const Values& operands = node.operands;
-  if (operands.size() != static_cast<size_t>(primitive(prim).arity)) return false;
-  const size_t first = prim == Prim::Select ? 1 : 0;
-  if (prim == Prim::Select && operands[0].type() != Type::Bool) return false;
-  const Type type = operands[first].type();
-  return all_of_type(operands, first, type) && result_type(prim, type) == node.type;
 }
 
 bool are_distinct_variables(const Values& values, size_t first) {
@@ -92,7 +46,7 @@ bool is_valid(const Program& program, const Node& node) {
     case Kind::Affine:
       return !operands.empty() && node.type == Type::Int && all_of_type(operands, 0, Type::Int);
     case Kind::Apply:
-      return is_valid_application(node);
+      return result_type(static_cast<Prim>(node.tag), operands) == node.type;
     case Kind::Load: {
       const Buffer& buffer = entry(program.buffers, node.payload);
       return buffer.role != Role::Output && node.type == buffer.type &&

@@ -17,9 +17,6 @@
 
 namespace torch_ops {
 
-// Real is the compute dtype, which a kernel chooses; Int is int64.
-enum class Type : uint8_t { Real, Int, Bool };
-
 // How a reduction merges its terms, and how a store merges a value into its buffer.
 enum class Combine : uint8_t { Set, Add, Max, Min };
 

@@ -40,28 +40,16 @@ bool is_count(Value sum) { return sum[0].is(Prim::ToReal) && sum[0][0].type() ==
 // What `node` needs of its Real operand `k`, whatever uses the node.
 Need own_need(Value node, size_t k) {
   if (node.kind() == Kind::Reduce) return is_sum(node) ? Need::Nothing : Need::Bits;
-  // clang-format off
-  switch (node.prim()) {
-    case Prim::Less: case Prim::LessEqual: case Prim::Equal: case Prim::NotEqual: case Prim::IsNan:
-    case Prim::Minimum: case Prim::Maximum: case Prim::Clamp: case Prim::Abs: case Prim::Sign:
-    case Prim::Floor: case Prim::Ceil: case Prim::Round: case Prim::ToInt:
-    case Prim::FloorDiv: case Prim::FloorMod: case Prim::Atan2:
-      return Need::Bits;
-    case Prim::Log1p: case Prim::Asin: case Prim::Acos:
-      return Need::Arithmetic;
-    case Prim::Sqrt: case Prim::Rsqrt: case Prim::Log:
-      return Need::Sign;
-    case Prim::Div:
-      return k == 1 ? Need::Sign : Need::Nothing;
-    case Prim::Pow: {
-      const bool is_polynomial = node[1].is_constant() && node[1].real() >= 0 &&
-                                 node[1].real() == std::floor(node[1].real());
-      return k == 0 && !is_polynomial ? Need::Sign : Need::Nothing;
-    }
-    default:
-      return Need::Nothing;
+  if (node.is(Prim::Div) && k == 0) return Need::Nothing;
+  if (node.is(Prim::Pow)) {
+    const bool is_polynomial = node[1].is_constant() && node[1].real() >= 0 &&
+                               node[1].real() == std::floor(node[1].real());
+    if (k == 1 || is_polynomial) return Need::Nothing;
   }
-  // clang-format on
+  const Hazard hazard = primitive(node.prim()).hazard;
+  if (hazard == Hazard::Jump) return Need::Bits;
+  if (hazard == Hazard::Edge) return Need::Arithmetic;
+  return hazard == Hazard::EdgeAtZero ? Need::Sign : Need::Nothing;
 }
 
 // What is known of a Real value from its form.
