@@ -45,7 +45,7 @@ demo: $(call extras,demo) build
 test: $(call extras,test tensorflow pystencils) build
 	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
 
-lint: $(call extras,lint)
+lint: $(call extras,lint tensorflow)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -53,7 +53,7 @@ lint: $(call extras,lint)
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@$(MAKE) --no-print-directory tidy
 
-tidy: $(call extras,lint)
+tidy: $(call extras,lint tensorflow)
 	@$(PYTHON) tools/tidy.py $(TIDY_FILES)
 
 bench: $(call extras,test tensorflow) build

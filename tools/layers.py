@@ -19,14 +19,22 @@ USES: dict[str, list[str]] = {
     "cuda": ["loops"],
     "definition": ["formula", "derive", "cpu", "cuda"],
     "runtime": ["definition"],
-    "hosts": ["runtime", "ATen", "c10", "torch"],
-    "python": ["hosts", "pybind11"],
+    "hosts/torch": ["runtime", "ATen", "c10", "torch"],
+    # These two are compiled on the user's machine, and link nothing of ours.
+    "hosts/numpy": ["numpy"],
+    "hosts/tensorflow": ["tensorflow", "xla"],
+    "python": ["hosts/torch", "pybind11"],
 }
 GUARDED = {*USES, *(used for uses in USES.values() for used in uses)}
 
 
 def allowed(folder: str) -> set[str]:
     return {folder}.union(*map(allowed, USES.get(folder, [])))
+
+
+def layer_of(path: str) -> str:
+    folders = path.split("/")
+    return "/".join(folders[: 2 if folders[0] == "hosts" else 1])
 
 
 def problems(sources: Path) -> Iterator[str]:
@@ -38,12 +46,12 @@ def problems(sources: Path) -> Iterator[str]:
         if file.suffix in (".h", ".cpp") and not file.is_relative_to(sources / "include")
     }
     for file, headers in includes.items():
-        folder = file.partition("/")[0]
+        folder = layer_of(file)
         if folder not in USES:
             yield f"csrc/{file} is in no layer: add its folder to tools/layers.py"
             continue
         for header in headers:
-            if header.partition("/")[0] in GUARDED - allowed(folder):
+            if layer_of(header) in GUARDED - allowed(folder):
                 yield f"csrc/{file} may not include {header}"
     try:
         graphlib.TopologicalSorter(includes).prepare()

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,13 +27,26 @@ FLAGS = [
     "-DTORCH_EXTENSION_NAME=_C",
     "-ferror-limit=0",
 ]
+# The hosts that are compiled on the user's machine: the package that has their headers, and where.
+HOST_HEADERS = {"numpy": "_core/include", "tensorflow": "include"}
+
+
+def flags_for(unit: Path) -> list[str]:
+    host = unit.parent.name
+    if host not in HOST_HEADERS:
+        return FLAGS
+    package = find_spec(host)
+    if package is None or package.origin is None:
+        sys.exit(f"checking {unit} needs the headers of {host}: install it")
+    # First, since PyTorch ships other versions of some of TensorFlow's headers.
+    return ["-isystem", str(Path(package.origin).parent / HOST_HEADERS[host]), *FLAGS]
 
 
 def run(unit: Path) -> str:
     """The findings in `unit` and in what it includes from this project."""
     tool = Path(sys.executable).with_name("clang-tidy")
     command = [str(tool), "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(unit)]
-    result = subprocess.run([*command, "--", *FLAGS], capture_output=True, text=True)
+    result = subprocess.run([*command, "--", *flags_for(unit)], capture_output=True, text=True)
     return result.stdout or result.stderr or f"{unit}: failed\n" if result.returncode else ""
 
 
@@ -57,8 +71,8 @@ def main(paths: list[str]) -> int:
     batches = defaultdict(list)
     for file in sorted(Path(os.path.abspath(path)) for path in paths):
         batches[file.parent if file.is_relative_to(ROOT / "csrc") else file].append(file)
-    # The batches that include PyTorch take longest, and so start first.
-    order = sorted(batches, key=lambda folder: folder.name not in ("torch", "python"))
+    # The batches that include a framework take longest, and so start first.
+    order = sorted(batches, key=lambda folder: folder.name not in ("torch", "tensorflow", "python"))
     with ThreadPoolExecutor(job_count()) as pool:
         findings = "".join(pool.map(check, (batches[key] for key in order)))
     print(findings, end="")

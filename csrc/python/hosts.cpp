@@ -23,7 +23,7 @@ void translate_host_error(std::exception_ptr failure) {
   }
 }
 
-// `wrapper` is the address of the generated NumPy wrapper. Python has checked the attributes.
+// `wrapper` is the entry point of hosts/numpy/wrapper.cpp. Python has checked the attributes.
 py::object call_numpy(const Operation& operation, uintptr_t wrapper, const py::tuple& arrays,
                       const py::list& given) {
   std::vector<AttributeValue> values;

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._build import LEVELS, BuildRequest, load_library, render
+from .._build import LEVELS, BuildRequest, load_library
+from .._build.paths import SOURCES
 from .._build.pytorch import python_include
 from .._op import Op
 from ._arguments import attribute, is_differentiable, is_number, number_dtype
@@ -26,11 +27,10 @@ Gradients = tuple[np.ndarray | None, ...]
 
 @functools.cache
 def _wrapper() -> int:
-    """The address of the generated wrapper, which serves every operator."""
-    text = render("numpy_wrapper.cpp.jinja", version=np.__version__, dtypes=_DTYPES.values())
+    """The address of the C++ wrapper, which serves every operator."""
     request = BuildRequest(
         "numpy_host",
-        {"wrapper.cpp": text},
+        sources=[SOURCES / "hosts/numpy/wrapper.cpp"],
         cflags=["-isystem", np.get_include(), "-isystem", python_include()],
         level=LEVELS[-1],
         subject="the NumPy wrapper",

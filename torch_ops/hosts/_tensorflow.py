@@ -8,25 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._build import LEVELS, BuildRequest, load_library, render
+from .._build import LEVELS, BuildRequest, load_library
+from .._build.paths import SOURCES
 from .._core.loader import _C
 from .._op import Op
 from ._arguments import attribute, is_differentiable, is_number, number_dtype
 from ._callee import Callee, Rule, bind, require_op
 
 _DTYPES = {
-    "bool": "DT_BOOL",
-    "uint8": "DT_UINT8",
-    "int8": "DT_INT8",
-    "int16": "DT_INT16",
-    "int32": "DT_INT32",
-    "int64": "DT_INT64",
-    "float16": "DT_HALF",
-    "bfloat16": "DT_BFLOAT16",
-    "float32": "DT_FLOAT",
-    "float64": "DT_DOUBLE",
-    "complex64": "DT_COMPLEX64",
-    "complex128": "DT_COMPLEX128",
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 }
 _ATTRIBUTE_DTYPES = {
     "Float": tf.float64,
@@ -49,10 +40,9 @@ def _open(path: str) -> Any:
 
 @functools.cache
 def _load() -> Any:
-    text = render("tensorflow_wrapper.cpp.jinja", version=tf.__version__, dtypes=_DTYPES)
     request = BuildRequest(
         "tensorflow_host",
-        {"wrapper.cpp": text},
+        sources=[SOURCES / "hosts/tensorflow/op.cpp"],
         cflags=["-O1", "-DNDEBUG", "-w", *tf.sysconfig.get_compile_flags()],
         ldflags=tf.sysconfig.get_link_flags(),
         level=LEVELS[-1],

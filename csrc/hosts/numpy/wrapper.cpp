@@ -1,4 +1,4 @@
-// Runs any torch-ops operator on NumPy arrays. Generated for NumPy {{ version }}.
+// Runs any operator on NumPy arrays. It is compiled at first use, for the installed NumPy.
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <Python.h>
 #include <numpy/arrayobject.h>
@@ -18,9 +18,17 @@ struct DTypePair {
 };
 
 constexpr DTypePair kDTypes[] = {
-{% for dtype in dtypes %}
-    {TORCH_OPS_{{ dtype | upper }}, NPY_{{ dtype | upper }}},
-{% endfor %}
+    {TORCH_OPS_BOOL, NPY_BOOL},
+    {TORCH_OPS_UINT8, NPY_UINT8},
+    {TORCH_OPS_INT8, NPY_INT8},
+    {TORCH_OPS_INT16, NPY_INT16},
+    {TORCH_OPS_INT32, NPY_INT32},
+    {TORCH_OPS_INT64, NPY_INT64},
+    {TORCH_OPS_FLOAT16, NPY_FLOAT16},
+    {TORCH_OPS_FLOAT32, NPY_FLOAT32},
+    {TORCH_OPS_FLOAT64, NPY_FLOAT64},
+    {TORCH_OPS_COMPLEX64, NPY_COMPLEX64},
+    {TORCH_OPS_COMPLEX128, NPY_COMPLEX128},
 };
 
 torch_ops_dtype from_numpy(int type) {

@@ -1,4 +1,4 @@
-// The TensorFlow op that runs any torch-ops operator. Generated for TensorFlow {{ version }}.
+// The op that runs any operator. It is compiled at first use, for the installed TensorFlow.
 //
 // A node stores its operator's serialised definition, so a saved graph describes itself. Attributes
 // are inputs in host memory: a new value needs no new node, and keeps its 64 bits.
@@ -29,9 +29,12 @@ struct DTypePair {
 };
 
 constexpr DTypePair kDTypes[] = {
-{% for ours, theirs in dtypes.items() %}
-    {TORCH_OPS_{{ ours | upper }}, tf::{{ theirs }}},
-{% endfor %}
+    {TORCH_OPS_BOOL, tf::DT_BOOL},           {TORCH_OPS_UINT8, tf::DT_UINT8},
+    {TORCH_OPS_INT8, tf::DT_INT8},           {TORCH_OPS_INT16, tf::DT_INT16},
+    {TORCH_OPS_INT32, tf::DT_INT32},         {TORCH_OPS_INT64, tf::DT_INT64},
+    {TORCH_OPS_FLOAT16, tf::DT_HALF},        {TORCH_OPS_BFLOAT16, tf::DT_BFLOAT16},
+    {TORCH_OPS_FLOAT32, tf::DT_FLOAT},       {TORCH_OPS_FLOAT64, tf::DT_DOUBLE},
+    {TORCH_OPS_COMPLEX64, tf::DT_COMPLEX64}, {TORCH_OPS_COMPLEX128, tf::DT_COMPLEX128},
 };
 
 torch_ops_dtype from_tensorflow(tf::DataType dtype) {
