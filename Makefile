@@ -22,7 +22,7 @@ find $(1) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
 tar -c --exclude=./build --exclude=./dist --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
 endef
 
-.PHONY: build demo test lint tidy bench sanitize compat gpu-check environment clean
+.PHONY: build demo test stub lint tidy bench sanitize compat gpu-check environment clean
 
 .venv/.has-base: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv
@@ -37,7 +37,7 @@ environment: $(call extras,$(EXTRAS))
 
 # In place and incremental. TARGETS=objects/csrc/ir/print.cpp.o compiles one file.
 build: $(call extras)
-	@cd torch_ops && $(PYTHON) -m _build.native $(TARGETS)
+	@$(PYTHON) -m torch_ops._build.native $(TARGETS)
 
 demo: $(call extras,demo) build
 	$(PYTHON) -m torch_ops demo $(ARGS)
@@ -45,10 +45,16 @@ demo: $(call extras,demo) build
 test: $(call extras,test tensorflow pystencils) build
 	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
 
-lint: $(call extras,lint tensorflow)
+# The types of the bindings, for mypy and editors.
+stub: $(call extras,lint) build
+	$(PYTHON) tools/stub.py
+
+lint: $(call extras,lint tensorflow) build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(PYTHON) tools/stub.py --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(PYTHON) tools/layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@$(MAKE) --no-print-directory tidy
@@ -64,7 +70,7 @@ bench: $(call extras,test tensorflow) build
 
 sanitize: $(call extras,test)
 	$(call copy,build/sanitize)
-	$(PYTHON) build/sanitize/tools/sanitize.py $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/sanitize $(PYTHON) build/sanitize/tools/sanitize.py $(ARGS)
 
 # `make compat TORCH=2.14` tests a copy of the checkout under that PyTorch, in its own environment.
 # The tests of wheels there get one that was built here.

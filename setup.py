@@ -1,29 +1,17 @@
 """Builds the native runtime, and ships the templates and sources that later builds need."""
 
-import importlib
-import importlib.util
 import shutil
 import sys
 from pathlib import Path
-from types import ModuleType
 
 from setuptools import setup
 from setuptools.command.build_py import build_py
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
 ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT))  # build backends leave the project's folder off the path
 
-
-def import_native_build() -> ModuleType:
-    """Imports `torch_ops._build.native` alone: its parent needs what is about to be built."""
-    spec = importlib.util.spec_from_file_location("_build", ROOT / "torch_ops/_build/__init__.py")
-    assert spec is not None and spec.loader is not None
-    sys.modules["_build"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["_build"])
-    return importlib.import_module("_build.native")
-
-
-native = import_native_build()
+from torch_ops._build import VERSION, native  # noqa: E402
 
 
 class BuildRuntime(BuildExtension):
@@ -50,7 +38,7 @@ class BuildPackage(build_py):
 
 
 setup(
-    version=sys.modules["_build"].VERSION,
+    version=VERSION,
     ext_modules=[CppExtension("torch_ops._C", native.sources_of("python"))],
     cmdclass={"build_ext": BuildRuntime, "build_py": BuildPackage},
 )

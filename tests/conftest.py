@@ -34,6 +34,22 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def builds():
+    """The kernels that the runtime asks Python for during the test, as a list that grows."""
+    from torch_ops._kernels.builder import Builder, building_with, current_builder
+
+    inner, specs = current_builder(), []
+
+    class Recorder(Builder):
+        def build(self, spec):
+            specs.append(spec)
+            inner.build(spec)
+
+    with building_with(Recorder()):
+        yield specs
+
+
+@pytest.fixture
 def run_python(tmp_path):
     """Runs code as a script in a new process, which must succeed, and returns what it printed."""
 

@@ -62,7 +62,7 @@ def commands(arguments: argparse.Namespace) -> dict[str, list[str]]:
     benchmark += ["--sections", "workloads"] if arguments.device == "cpu" else []
     benchmark += ["--quick", "--rounds", "1"] if arguments.quick else []
     benchmark += ["--only", *arguments.only] if arguments.only else []
-    return {"build": ["-m", "_build.native"], "tests": tests, "benchmark": benchmark}
+    return {"build": ["-m", "torch_ops._build.native"], "tests": tests, "benchmark": benchmark}
 
 
 def run(step: str, arguments: list[str], log: Path) -> bool:
@@ -73,8 +73,7 @@ def run(step: str, arguments: list[str], log: Path) -> bool:
         log.open("wb") as copy,
         subprocess.Popen(
             [sys.executable, *arguments],
-            # The package cannot be imported before it is built.
-            cwd=ROOT / "torch_ops" if step == "build" else ROOT,
+            cwd=ROOT,
             env=os.environ | {"PYTHONPATH": search_path, "PYTHONUNBUFFERED": "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,6 +1,6 @@
 """`make sanitize`: runs tests with the compiler, the runtime and the kernels under ASan and UBSan.
 
-It rebuilds the checkout that it lies in, so make runs it in a copy. Arguments go to pytest, in
+It rebuilds the checkout that it imports, so make runs it in a copy. Arguments go to pytest, in
 place of the default choice of tests.
 """
 
@@ -10,11 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "torch_ops"))  # `_build` alone works before the runtime is built
+from torch_ops._build import native
+from torch_ops._build.toolchain import find_compiler, is_gcc
 
-from _build import native  # noqa: E402
-from _build.toolchain import find_compiler, is_gcc  # noqa: E402
+ROOT = Path(__file__).resolve().parent.parent
 
 # Checking virtual calls would need type information that PyTorch does not export.
 SANITIZE = [

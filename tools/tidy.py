@@ -14,12 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
+from torch_ops._build.ninja import job_count
+from torch_ops._build.pytorch import torch_cflags
+
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "torch_ops"))  # `_build` alone works before the runtime is built
-
-from _build.ninja import job_count  # noqa: E402
-from _build.pytorch import torch_cflags  # noqa: E402
-
 FOLDERS = ["csrc", "csrc/include", "csrc/include/torch_ops/foreign"]
 FLAGS = [
     *torch_cflags(python=True),

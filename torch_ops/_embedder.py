@@ -1,16 +1,14 @@
 """What the runtime calls in Python, through csrc/python/embedder.cpp."""
 
-from typing import Any
-
-from torch._C._functorch import current_level as vmap_level
-
-from ._kernels import requests
+from ._core.loader import _C
+from ._kernels.builder import current_builder
 from ._kernels.handwritten.edits import follow_edits
 from ._kernels.requests import is_cuda_only
 from ._torch.call_log import observe
+from ._torch.callbacks import call_backward, call_fake
 from ._torch.dtensor import call_on_shards
-from ._torch.dynamo import is_tracing_to_store, note_tracing
-from ._torch.rules import call_backward, call_fake
+from ._torch.graph_caches import note_tracing
+from ._torch.modes import is_tracing_to_store, vmap_level
 
 __all__ = [
     "build_kernel",
@@ -25,7 +23,7 @@ __all__ = [
 ]
 
 
-def build_kernel(spec: Any) -> None:
-    requests.build_kernel(spec)
+def build_kernel(spec: _C.KernelSpec) -> None:
+    current_builder().build(spec)
     if not spec.definition.is_formula:
         follow_edits(spec.definition.name.partition("::")[0])

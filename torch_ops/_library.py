@@ -1,32 +1,31 @@
 """`to.Library`: a namespace of operators, and the decorators that define them."""
 
-import inspect
-import itertools
 import keyword
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 
 from . import _formula
+from ._build.library import PathLike
 from ._core.loader import _C
-from ._core.redefinition import Origin, note_origin
+from ._core.origin import Origin, users_frame, warn_if_unintended
+from ._core.registry import Implementation, OperatorRecord, operators, record_of
 from ._core.signature import declare, inspect_function
-from ._kernels import handwritten, prebuilt, requests
+from ._kernels import prebuilt
+from ._kernels.generated import GeneratedKernel
 from ._kernels.handwritten import edits
-from ._op import Op, define_op, find_op
-
-Function = Callable[..., Any]
-PathLike = str | os.PathLike[str]
+from ._kernels.handwritten.foreign import ForeignKernel, foreign_kernel
+from ._kernels.handwritten.kernel import HandwrittenKernel, check_sources, find_places
+from ._kernels.handwritten.sources import LibrarySources
+from ._op import Op, define_op, replace_code
 
 _KERNEL_DTYPES = (torch.float32, torch.float64)
 _FORMULA_DTYPES = (*_KERNEL_DTYPES, torch.float16, torch.bfloat16)
 _RESERVED = {"_", "aten", "prim", "prims", "higher_order", "loaded_libraries", "torch_ops"}
-_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 def _check_name(name: object, what: str, is_taken: Callable[[str], bool]) -> str:
@@ -45,26 +44,6 @@ def _items(values: Iterable[PathLike] | PathLike | None, parameter: str) -> list
         return [os.fspath(value) for value in listed]
     except TypeError:
         raise TypeError(f"{parameter}= is a list of strings, but got {values!r}") from None
-
-
-def _users_frame() -> FrameType:
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        if frame.f_code.co_name == "<module>":
-            break
-        frame = frame.f_back
-    return frame
-
-
-def _origin_of(function: Function, is_named: bool) -> Origin:
-    frame = _users_frame()
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None or code.co_filename.startswith(_PACKAGE):
-        file, line = frame.f_code.co_filename, frame.f_lineno
-    else:
-        file, line = code.co_filename, code.co_firstlineno
-    return Origin(frame.f_globals.get("__name__"), file, line, None if is_named else code)
 
 
 def _printable(path: str) -> str:
@@ -95,23 +74,23 @@ class Library:
         )
         if not isinstance(code, str | None):
             raise TypeError(f"code= is C++ in a string, but got {type(code).__name__}")
-        frame = _users_frame()
+        frame = users_frame()
         file = frame.f_globals.get("__file__")
-        self._origin = Path(os.path.abspath(os.path.dirname(file or "")))
-        self._site = (frame.f_code.co_filename, frame.f_lineno)
-        self._ops: dict[str, Op] = {}
-        self.sources = [self._origin / source for source in _items(sources, "sources")]
+        folder = Path(os.path.abspath(os.path.dirname(file or "")))
+        self._cxx = LibrarySources(self, folder, (frame.f_code.co_filename, frame.f_lineno))
+        self._ops: dict[str, OperatorRecord] = {}
+        self.sources = [folder / source for source in _items(sources, "sources")]
         self.code = code
         self.extra_cflags = _items(extra_cflags, "extra_cflags")
         self.extra_cuda_cflags = _items(extra_cuda_cflags, "extra_cuda_cflags")
         self.extra_include_paths = _items(extra_include_paths, "extra_include_paths")
         self.extra_ldflags = _items(extra_ldflags, "extra_ldflags")
         self.verbose = verbose
-        prebuilt.announce(name, self._origin)
+        prebuilt.announce(name, folder)
 
     def formula(
         self,
-        shapes: str | Function | None = None,
+        shapes: str | Callable[..., Any] | None = None,
         *,
         boundary: Any = None,
         dtypes: Iterable[torch.dtype] | None = None,
@@ -124,16 +103,16 @@ class Library:
         if callable(shapes):
             return self.formula(boundary=boundary, dtypes=dtypes, name=name)(shapes)
 
-        def define(function: Function) -> Op:
+        def define(function: Callable[..., Any]) -> Op:
             qualified = self._qualify(function, name)
             python = inspect_function(function)
             signature = declare(python, shapes, _FORMULA_DTYPES if dtypes is None else dtypes)
             signature.check_suits_formula()
             program = _formula.trace(function, signature, boundary)
-            origin = _origin_of(function, name is not None)
+            origin = Origin.of(function, name is not None)
             place = _printable(f"{origin.file}:{origin.line}")
             definition = _C.Definition.formula(qualified, place, signature, program)
-            generated = requests.GeneratedKernel(self.verbose)
+            generated = GeneratedKernel(self.verbose)
             return self._add(definition, generated, function, origin)
 
         return define
@@ -145,19 +124,98 @@ class Library:
         op: Op = pystencils.define(self, name, assignments, boundary)
         return op
 
-    kernel = handwritten.kernel
-    foreign = handwritten.foreign
+    def kernel(
+        self,
+        shapes: str | Callable[..., Any] | None = None,
+        *,
+        dtypes: Any = None,
+        mutates: Sequence[str] = (),
+        strided: bool = False,
+        zeroed: bool = True,
+        aten: bool = False,
+        function: str | None = None,
+        defined_in: Mapping[str, PathLike] | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Callable[[Callable[..., Any]], Op]:
+        """Decorates a stub whose kernel is the C++ function of its name in the library's sources.
+
+        The sources are searched for it, unless `defined_in` names one for each device, as in
+        `{"cpu": "relu.cpp", "cuda": "relu.cu"}`. docs/kernels.md describes the other options.
+        """
+        if not isinstance(shapes, str) and not (shapes is None and aten):
+            raise TypeError(
+                'lib.kernel needs a shape string, as in @lib.kernel("[...] -> [...]"); only with '
+                f"aten=True may it be left out. Got {shapes!r}"
+            )
+        if function is not None and not re.fullmatch(r"[^\W\d]\w*(::[^\W\d]\w*)*", function):
+            raise ValueError(f"function= must be a C++ name, such as 'ops::relu'. Got {function!r}")
+        check_sources(self._cxx)
+        places = None if defined_in is None else find_places(self._cxx, defined_in)
+
+        def define(stub: Callable[..., Any]) -> Op:
+            cxx_name = function or getattr(stub, "__name__", "")
+            return self._define_native(
+                stub,
+                shapes,
+                HandwrittenKernel(self._cxx, cxx_name, deterministic, places),
+                name=name,
+                dtypes=dtypes,
+                mutates=mutates,
+                strided=strided,
+                zeroed=zeroed,
+                aten=aten,
+            )
+
+        return define
+
+    def foreign(
+        self,
+        target: str,
+        shapes: str | None = None,
+        *,
+        dtypes: Any = None,
+        mutates: Sequence[str] = (),
+        zeroed: bool = True,
+        attributes: Mapping[str, Sequence[Sequence[float]]] | None = None,
+        device: str | None = None,
+        cxx11_abi: bool | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Callable[[Callable[..., Any]], Op]:
+        """Decorates a stub whose kernel has MindSpore's custom-operator C ABI.
+
+        `target` is a source file or a built library and the function in it, as in `"add.so:Add"`.
+        docs/kernels.md describes the other options.
+        """
+        kernel = foreign_kernel(self._cxx, target, attributes, device, cxx11_abi, deterministic)
+
+        def define(stub: Callable[..., Any]) -> Op:
+            kernel.check_stub(stub)
+            return self._define_native(
+                stub,
+                shapes,
+                kernel,
+                name=name,
+                dtypes=dtypes,
+                mutates=mutates,
+                zeroed=zeroed,
+                fold_batch=False,
+            )
+
+        return define
 
     def __getattr__(self, name: str) -> Op:
-        op = find_op(f"{self.__dict__.get('name')}::{name}")
-        if op is None:
+        record = operators.get(f"{self.__dict__.get('name')}::{name}")
+        if record is None:
             raise AttributeError(f"the library has no operator {name!r}")
+        op: Op = record.op
         return op
 
     def __repr__(self) -> str:
         return f"<library {self.name}: {', '.join(self._ops) or 'empty'}>"
 
-    def _qualify(self, function: Function, name: str | None) -> str:
+    def _qualify(self, function: Callable[..., Any], name: str | None) -> str:
         if not callable(function) or isinstance(function, Op):
             raise TypeError(f"expected a Python function to define, but got {function!r}")
         name = _check_name(
@@ -169,9 +227,9 @@ class Library:
 
     def _define_native(
         self,
-        stub: Function,
+        stub: Callable[..., Any],
         shapes: str | None,
-        implementation: handwritten.HandwrittenKernel | handwritten.ForeignKernel,
+        implementation: HandwrittenKernel | ForeignKernel,
         *,
         name: str | None,
         dtypes: Iterable[torch.dtype] | None = None,
@@ -190,44 +248,54 @@ class Library:
             annotates_results=shapes is None,
         )
 
-        def read_definition() -> Any:
+        def read_definition() -> _C.Definition:
             file, properties = _printable(implementation.place()), implementation.properties()
-            # A loaded kernel stays for good, so a changed archive or header needs a new hash.
-            for edition in itertools.count():
+            # A loaded kernel is never unloaded, so a changed archive or header needs a new hash.
+            edition = 0
+            while True:
                 facts = {**properties, "edition": str(edition)}
                 definition = _C.Definition.kernel(
                     qualified, file, signature, facts, strided, zeroed, aten, fold_batch
                 )
-                if not requests.is_outdated(definition):
+                if not edits.is_outdated(definition):
                     return definition
+                edition += 1
 
-        def watch(definition: Any) -> None:
-            has_wheel = prebuilt.kernel_folder(self.name, self._origin).is_dir()
-            loads_unseen = has_wheel or not implementation.is_source
-            edits.watch(definition, implementation.files(), loads_unseen, redefine)
+        def watch(definition: _C.Definition) -> None:
+            has_wheel = prebuilt.kernel_folder(self.name, self._cxx.folder).is_dir()
+            may_be_prebuilt = has_wheel or not implementation.is_source
+            edits.watch(definition, implementation.files(), may_be_prebuilt, redefine)
 
         def redefine() -> None:
             definition = read_definition()
-            requests.register(definition, implementation)
-            note_origin(definition, origin, follows_edit=True)
-            op._follow(definition)
+            record_of(definition).implementation = implementation
+            replace_code(operators[qualified], definition)
             watch(definition)
 
-        origin, definition = _origin_of(stub, name is not None), read_definition()
-        op = self._add(definition, implementation, stub, origin)
+        definition = read_definition()
+        op = self._add(definition, implementation, stub, Origin.of(stub, name is not None))
         watch(definition)
         return op
 
     def _add(
         self,
-        definition: Any,
-        implementation: requests.Implementation,
-        function: Function,
+        definition: _C.Definition,
+        implementation: Implementation,
+        function: Callable[..., Any],
         origin: Origin,
     ) -> Op:
-        follows_edit = not definition.is_formula and edits.was_edited(definition.name)
-        note_origin(definition, origin, follows_edit)
-        requests.register(definition, implementation)
-        op = define_op(definition, inspect_function(function), function.__doc__, origin.module)
-        self._ops[op.__name__] = op
+        earlier = operators.get(definition.name)
+        if earlier and earlier.origin and earlier.definition.code_hash != definition.code_hash:
+            after_edit = not definition.is_formula and edits.was_edited(earlier.definition)
+            warn_if_unintended(definition.name, earlier.origin, origin, after_edit)
+        record_of(definition).implementation = implementation
+        signature = inspect_function(function)
+        record = define_op(definition, signature, function.__doc__, origin.module, origin)
+        op: Op = record.op
+        self._ops[op.__name__] = record
         return op
+
+
+def contents_of(library: Library) -> tuple[Path, dict[str, OperatorRecord]]:
+    """For packaging: the folder of the module that made it, and its operators by short name."""
+    return library._cxx.folder, library._ops

@@ -19,17 +19,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ._build import LEVELS, BuildError, BuildRequest, build_library, render
+from ._build import LEVELS, BuildError, BuildRequest, build_library, inputs_of, render
 from ._build.ninja import job_count
-from ._build.store import read_record
 from ._core.loader import _C, RUNTIME_FOLDER
 from ._kernels import requests
 from ._kernels.prebuilt import MANIFEST_SUFFIX, kernel_folder
-from ._library import Library
+from ._library import Library, contents_of
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,13 @@ class _Part:
 
     label: str
     level: str  # empty for CUDA, whose host code runs anywhere
-    specs: list[Any]
+    specs: list[_C.KernelSpec]
     request: BuildRequest
+
+
+def _definitions(library: Library) -> dict[str, _C.Definition]:
+    _, operators = contents_of(library)
+    return {name: record.definition for name, record in operators.items()}
 
 
 def import_library(target: str, package_folder: Path) -> Library:
@@ -63,15 +66,14 @@ def import_library(target: str, package_folder: Path) -> Library:
     library = getattr(importlib.import_module(module), attribute, None)
     if not isinstance(library, Library):
         raise BuildError(f"expected {target} to be a to.Library, but found {library!r}")
-    if not library._ops:
+    if not _definitions(library):
         raise BuildError(f"{target} has no operators. Name a module that imports all of them.")
     return library
 
 
 def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
-    for name, op in library._ops.items():
-        definition = op._definition
-        for device in requests.devices(definition):
+    for name, definition in _definitions(library).items():
+        for device in requests.implementation_of(definition).devices():
             if device == "cuda" and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
                 continue
             specs = _C.list_kernels(
@@ -115,10 +117,10 @@ def _record(tag: str, *fields: str) -> str:
 def _describe(part: _Part, built: Path, file: str, source: Path, folder: Path) -> Iterator[str]:
     tied = torch.__version__.partition("+")[0].partition(".dev")[0] if part.request.aten else ""
     yield _record("library", file, part.level, tied)
-    record = read_record(built.parent)
-    if record is None:
+    inputs = inputs_of(built)
+    if inputs is None:
         raise BuildError("the cache was cleared during the build. Build again.")
-    for path in map(Path, map(os.path.normpath, record["inputs"])):
+    for path in map(Path, map(os.path.normpath, inputs)):
         if path.is_relative_to(source):
             yield _record("source", os.path.relpath(path, folder), _C.digest(path.read_bytes()))
     for spec in part.specs:
@@ -147,7 +149,8 @@ def build(
 
     `source` is the package's folder, and `staged` the one that mirrors it in the wheel.
     """
-    folder = kernel_folder(library.name, Path(library._origin).resolve())
+    origin, _ = contents_of(library)
+    folder = kernel_folder(library.name, origin.resolve())
     if not folder.is_relative_to(source):
         raise BuildError(f"the library {library.name} must be created by a module in {source}")
     output = staged / folder.relative_to(source)
@@ -168,12 +171,11 @@ def build(
         pool.shutdown(cancel_futures=True)
 
     records = ["torch-ops-wheel 2\n"]
-    for op in library._ops.values():
-        stored = op._definition
+    for stored in _definitions(library).values():
         records.append(_record("operator", stored.name, stored.fingerprint, stored.serialize()))
     files = []
     for part, built in zip(parts, results):
-        # The loader of a running process would mistake a new library for the old one of its name.
+        # dlopen goes by name, so in a running process a rebuilt library needs a new one.
         files.append(output / f"{name}.{part.label}.{_C.digest(built.read_bytes())[:8]}.so")
         replace(built, files[-1])
         records += _describe(part, built, files[-1].name, source, folder)
@@ -185,7 +187,7 @@ def build(
 
 
 def _hashes(library: Library) -> dict[str, str]:
-    return {name: op._definition.hash for name, op in library._ops.items()}
+    return {name: definition.hash for name, definition in _definitions(library).items()}
 
 
 def check_staged(library: Library, target: str, staged: Path) -> None:

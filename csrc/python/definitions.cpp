@@ -73,45 +73,6 @@ Signature make_signature(std::vector<Parameter> parameters, std::optional<std::s
   return parse_signature(std::move(declaration));
 }
 
-void bind_signature(py::module_& module) {
-  py::class_<Parameter>(module, "Parameter")
-      .def(py::init(&make_parameter))
-      .def_readonly("name", &Parameter::name)
-      .def_readonly("index", &Parameter::index)
-      .def_readonly("mutated", &Parameter::mutated)
-      .def_property_readonly("is_tensor", &Parameter::is_tensor)
-      .def_property_readonly(
-          "type", [](const Parameter& self) { return kTypeNames[static_cast<int>(self.type)]; });
-
-  py::class_<TensorSpec>(module, "TensorSpec")
-      .def_readonly("name", &TensorSpec::name)
-      .def_readonly("batched", &TensorSpec::batched)
-      .def_readonly("group", &TensorSpec::group)
-      .def_readonly("optional", &TensorSpec::optional)
-      .def_readonly("list", &TensorSpec::list)
-      .def_readonly("mutated", &TensorSpec::mutated)
-      .def_readonly("saved", &TensorSpec::saved)
-      .def_property_readonly("rank", &TensorSpec::rank)
-      .def_property_readonly("dtype", [](const TensorSpec& self) {
-        return self.dtype ? std::optional(dtype_name(*self.dtype)) : std::nullopt;
-      });
-
-  py::class_<Signature>(module, "Signature")
-      .def(py::init(&make_signature))
-      .def("check_suits_formula", &check_formula_signature)
-      .def_readonly("inputs", &Signature::inputs)
-      .def_readonly("attributes", &Signature::attributes)
-      .def_readonly("outputs", &Signature::outputs)
-      .def_property_readonly("parameters", &Signature::parameters)
-      .def_property_readonly("shapes",
-                             [](const Signature& self) { return self.declaration.shapes; })
-      .def_property_readonly("dtypes", [](const Signature& self) {
-        std::vector<std::string_view> names;
-        for (const DType dtype : self.declaration.dtypes) names.push_back(dtype_name(dtype));
-        return names;
-      });
-}
-
 Held make_formula(std::string name, std::string file, const Signature& signature,
                   const TracedProgram& traced) {
   try {
@@ -129,12 +90,12 @@ Held make_kernel(std::string name, std::string file, Signature signature,
                                  {strided, zeroed, aten, fold_batch, std::move(properties)}));
 }
 
-// `backward` is the operator's definition, or null for a Python function.
-Held with_backward(const Definition& self, std::string name, const Definition* backward) {
+// `backward` is the operator's definition, or nothing for a Python function.
+Held with_backward(const Definition& self, std::string name, const std::optional<Held>& backward) {
   using Kind = BackwardRule::Kind;
   const auto changed =
       self.with_backward({backward ? Kind::Operator : Kind::HostFunction, std::move(name)});
-  match_rule(*changed, backward);
+  match_rule(*changed, backward ? backward->get() : nullptr);
   return held(changed);
 }
 
@@ -176,7 +137,7 @@ void bind_definition(py::module_& module) {
                              [](const Definition& self) { return self.routine() != nullptr; });
   module.def("define", [](const Held& definition) { return define(definition); });
   module.def("name_with_float_tensors", &name_with_float_tensors);
-  module.def("digest", [](const std::string& bytes) { return digest(bytes); });
+  module.def("digest", [](const py::bytes& bytes) { return digest(std::string(bytes)); });
 }
 
 // The name of each tensor that the kernel is handed, and whether it writes there.
@@ -260,8 +221,46 @@ void bind_kernels(py::module_& module) {
 
 }  // namespace
 
+void bind_signature(py::module_& module) {
+  py::class_<Parameter>(module, "Parameter")
+      .def(py::init(&make_parameter))
+      .def_readonly("name", &Parameter::name)
+      .def_readonly("index", &Parameter::index)
+      .def_readonly("mutated", &Parameter::mutated)
+      .def_property_readonly("is_tensor", &Parameter::is_tensor)
+      .def_property_readonly(
+          "type", [](const Parameter& self) { return kTypeNames[static_cast<int>(self.type)]; });
+
+  py::class_<TensorSpec>(module, "TensorSpec")
+      .def_readonly("name", &TensorSpec::name)
+      .def_readonly("batched", &TensorSpec::batched)
+      .def_readonly("group", &TensorSpec::group)
+      .def_readonly("optional", &TensorSpec::optional)
+      .def_readonly("list", &TensorSpec::list)
+      .def_readonly("mutated", &TensorSpec::mutated)
+      .def_readonly("saved", &TensorSpec::saved)
+      .def_property_readonly("rank", &TensorSpec::rank)
+      .def_property_readonly("dtype", [](const TensorSpec& self) {
+        return self.dtype ? std::optional(dtype_name(*self.dtype)) : std::nullopt;
+      });
+
+  py::class_<Signature>(module, "Signature")
+      .def(py::init(&make_signature))
+      .def("check_suits_formula", &check_formula_signature)
+      .def_readonly("inputs", &Signature::inputs)
+      .def_readonly("attributes", &Signature::attributes)
+      .def_readonly("outputs", &Signature::outputs)
+      .def_property_readonly("parameters", &Signature::parameters)
+      .def_property_readonly("shapes",
+                             [](const Signature& self) { return self.declaration.shapes; })
+      .def_property_readonly("dtypes", [](const Signature& self) {
+        std::vector<std::string_view> names;
+        for (const DType dtype : self.declaration.dtypes) names.push_back(dtype_name(dtype));
+        return names;
+      });
+}
+
 void bind_definitions(py::module_& module) {
-  bind_signature(module);
   bind_definition(module);
   bind_kernels(module);
 }

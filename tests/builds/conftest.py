@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from torch_ops._build import BuildRequest, load_library
-from torch_ops._build.paths import PACKAGE
 from torch_ops._build.toolchain import find_compiler
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
@@ -21,8 +20,7 @@ EXPORT = 'extern "C" __attribute__((visibility("default")))'
 # The build machinery needs no PyTorch, which keeps tests with many processes quick.
 PRELUDE = f"""
 import ctypes, os, sys, time
-sys.path.append({str(PACKAGE)!r})
-from _build import LEVELS, BuildError, BuildRequest, load_library
+from torch_ops._build import LEVELS, BuildError, BuildRequest, load_library
 
 def answer(expression, prelude=""):
     text = prelude + '\\n{EXPORT} int answer() {{ return %s; }}' % expression

@@ -91,7 +91,7 @@ def test_a_stopped_holder_is_not_waited_for(builder, compiler, printed, wait_unt
     holder = builder("print(answer(7))")
     wait_until(compiler.is_held)
     holder.send_signal(signal.SIGSTOP)
-    impatient = "import _build.lock; _build.lock.SILENCE_SECONDS = 0.3; print(answer(7))"
+    impatient = "from torch_ops._build import lock; lock.SILENCE_SECONDS = 0.3; print(answer(7))"
     assert printed(builder(impatient)) == ["7"]
     holder.send_signal(signal.SIGCONT)
     compiler.release()
@@ -104,8 +104,9 @@ def test_a_child_forked_during_a_build_does_not_keep_the_lock(
 ):
     compiler.hold()
     parent = builder(f"""
-        import _build.lock, threading
-        _build.lock.SILENCE_SECONDS = 1e6
+        import threading
+        from torch_ops._build import lock
+        lock.SILENCE_SECONDS = 1e6
         threading.Thread(target=answer, args=[7]).start()
         while not os.path.exists({str(compiler.folder / "pid")!r}):
             time.sleep(0.01)

@@ -47,9 +47,33 @@ def mismatched(tmp_path, empty_cache):
 
 
 def test_a_runtime_for_another_pytorch_is_refused_if_it_cannot_be_rebuilt(mismatched):
-    result = run(sys.executable, "-c", "import torch_ops", cwd=mismatched, CXX="no-such-c++")
+    result = run(sys.executable, "-c", EXAMPLE, cwd=mismatched, CXX="no-such-c++")
     message = rf"BuildError: .* for PyTorch 2\.0\.1 .* this is PyTorch {VERSION}(.|\n)*no-such-c"
     assert re.search(message, result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [("doctor", r"for PyTorch 2\.0\.1 .* built once, at first use"), ("cache clear", "Removed 0")],
+)
+def test_the_command_line_starts_without_a_runtime(mismatched, command, said):
+    arguments = ["-m", "torch_ops", *command.split()]
+    result = succeed(sys.executable, *arguments, cwd=mismatched, TORCH_OPS_NO_JIT="1")
+    assert re.search(said, result.stdout)
+
+
+def test_the_runtime_is_loaded_at_the_first_use_of_a_name_that_needs_it(run_python):
+    run_python("""
+        import sys
+        import torch_ops as to
+
+        assert to.include_path() and to.__version__ and to.BuildError and to.load
+        assert not {"torch", "torch_ops._C"} & sys.modules.keys()
+        from torch_ops import *
+
+        assert Library is to.Library and exp is to.exp and load is to.load
+        assert set(to.__all__) <= set(dir(to)) and not hasattr(to, "no_such_name")
+    """)
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def test_a_read_only_cache_is_used(builder, compiler, own_mounts, printed):
 def test_a_full_disk_publishes_nothing_and_recovers(builder, empty_cache, own_mounts, printed):
     empty_cache.mkdir()
     code = """
-        from _build.store import Store, cache_root
+        from torch_ops._build.store import Store, cache_root
         assert os.system('mount -t tmpfs -o size=256k none "$TORCH_OPS_CACHE_DIR"') == 0
         for free_pages in range(64):
             (cache_root() / "filler").write_bytes(bytes((64 - free_pages) * 4096))

@@ -8,7 +8,6 @@ import torch
 from torch.testing import assert_close
 
 import torch_ops as to
-from torch_ops._kernels import requests
 
 lib = to.Library(
     "arguments",
@@ -91,16 +90,14 @@ def test_a_tensor_may_default_to_a_number(device):
     assert scaled(torch.ones(1)).item() == 2
 
 
-def test_a_thousand_values_cause_one_build(monkeypatch):
+def test_a_thousand_values_cause_one_build(builds):
     @lib.formula
     def offset(x, by: float, times: int):
         return x + by * times + 0.25
 
-    built, build = [], requests.build_kernel
-    monkeypatch.setattr(requests, "build_kernel", lambda spec: (built.append(spec), build(spec)))
     for k in range(1000):
         assert offset(torch.zeros(1), k / 2, k).item() == k * k / 2 + 0.25
-    assert len(built) == 1
+    assert len(builds) == 1
 
 
 def test_a_strided_input_gets_the_write():

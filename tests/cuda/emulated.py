@@ -13,11 +13,10 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
-from torch_ops._build import BuildRequest, build_library, load_library
-from torch_ops._core.loader import _C
-from torch_ops._kernels import requests
+from torch_ops._build import BuildRequest, build_library
+from torch_ops._kernels.builder import Builder, building_with
+from torch_ops._kernels.generated import GeneratedKernel, entries, function_names
 
 ROOT = Path(__file__).resolve().parents[2]
 EMULATION = Path(__file__).resolve().with_name("emulation")
@@ -41,36 +40,33 @@ KERNEL_FLAGS = ["-O0", "-DTORCH_OPS_MOST_BLOCKS=3", "-fno-wrapv", "-include", "c
 
 def cuda_request_for_cpu(spec, function="{}"):
     """The build of the kernel's CUDA form, which the runtime will take for its CPU one."""
-    entries = requests.entries
-    with mock.patch.object(
-        requests, "entries", lambda _, names: entries([spec], [function.format(*names)])
-    ):
-        return requests.build_request([spec.on("cuda")])
+    on_cuda = [spec.on("cuda")]
+    exported = entries([spec], [function.format(*function_names(on_cuda))])
+    return GeneratedKernel().request_with_entries(on_cuda, exported)
 
 
-def emulate(flags):
-    """Replaces the builder of formulas. Returns the list of the kernels that it will have built."""
-    runtime = BuildRequest(
-        "emulation", sources=sorted(EMULATION.glob("*.cpp")), cflags=["-fvisibility=default"]
-    )
-    ctypes.CDLL(build_library(runtime), ctypes.RTLD_GLOBAL)
-    build_for_cpu, built = requests.build_kernel, []
+class Emulator(Builder):
+    """Builds each formula's CUDA source for the CPU."""
 
-    def build_kernel(spec):
+    def __init__(self, flags):
+        runtime = BuildRequest(
+            "emulation", sources=sorted(EMULATION.glob("*.cpp")), cflags=["-fvisibility=default"]
+        )
+        ctypes.CDLL(build_library(runtime), ctypes.RTLD_GLOBAL)
+        self.flags = flags
+        self.count = 0
+
+    def request(self, spec):
         if not spec.definition.is_formula:
-            return build_for_cpu(spec)
+            return super().request(spec)
+        self.count += 1
         request = cuda_request_for_cpu(spec, "emulation::as_on_gpu<::{}>")
-        request = replace(
+        return replace(
             request,
             generated={"kernel.cpp": request.generated["kernel.cu"]},
-            cflags=KERNEL_FLAGS + flags,
+            cflags=KERNEL_FLAGS + self.flags,
             include_paths=[EMULATION],
         )
-        load_library(request, _C.load_kernels)
-        built.append(spec.key)
-
-    requests.build_kernel = build_kernel
-    return built
 
 
 def environment_for(mode):
@@ -108,13 +104,14 @@ def main(mode, module, *arguments):
     if not environment.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | environment)
     os.environ.pop("LD_PRELOAD", None)  # compilers need no sanitizer
-    built = emulate(MODES[mode])
+    emulator = Emulator(MODES[mode])
     # A report is written just before the process ends, so pytest must not hold it back.
     sys.argv = [module, *(["--capture=sys"] if module == "pytest" else []), *arguments]
     try:
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
+        with building_with(emulator):
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
     finally:
-        print(f"emulated {len(built)} kernels")
+        print(f"emulated {emulator.count} kernels")
 
 
 if __name__ == "__main__":

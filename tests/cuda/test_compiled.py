@@ -14,10 +14,11 @@ import torch_ops as to
 from tests.cuda.constructs import CASES, WORKLOAD_CASES, primitives, stages
 from tests.cuda.emulated import ROOT, cuda_request_for_cpu
 from tests.formulas.programs import random_program
-from torch_ops._build import build_library, load_library
+from torch_ops._build import build_library
 from torch_ops._build.toolchain import find_nvcc
 from torch_ops._core.loader import _C
 from torch_ops._kernels import requests
+from torch_ops._kernels.builder import Builder, building_with
 
 ALL_DTYPES = ["float32", "float64", "float16", "bfloat16"]
 EXAMPLES = sorted((ROOT / "examples" / "formulas").glob("*.py"))
@@ -94,6 +95,11 @@ def test_random_programs_build(first):
     assert_builds_and_loads(kernels_of(ops, ["float32"]))
 
 
+class CudaForCpu(Builder):
+    def request(self, spec):
+        return cuda_request_for_cpu(spec)
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine where launches fail")
 def test_a_failed_launch_raises_with_the_words_of_cuda(monkeypatch):
     @to.Library("unlaunchable").formula
@@ -101,13 +107,11 @@ def test_a_failed_launch_raises_with_the_words_of_cuda(monkeypatch):
         return x + 0.271828
 
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
-    monkeypatch.setattr(
-        requests,
-        "build_kernel",
-        lambda spec: load_library(cuda_request_for_cpu(spec), _C.load_kernels),
-    )
     for _ in range(2):
-        with pytest.raises(RuntimeError, match=r"stranded.*CUDA error: \w+"):
+        with (
+            building_with(CudaForCpu()),
+            pytest.raises(RuntimeError, match=r"stranded.*CUDA error: \w+"),
+        ):
             stranded(torch.ones(5))
     assert stranded(torch.ones(0)).shape == (0,)
 

@@ -28,4 +28,4 @@ def test_examples_print_what_they_say(page, capsys):
 
 def test_every_function_of_the_language_has_an_example():
     used = re.findall(r"\bto\.(\w+)", script_of("formulas.md") + script_of("symbolic.md"))
-    assert set(language.__all__) <= set(used)
+    assert {*language.__all__, "from_sympy"} <= set(used)

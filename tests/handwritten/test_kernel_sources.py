@@ -255,12 +255,41 @@ def test_a_missing_function_names_the_files_searched(tmp_path):
         define(library_of(tmp_path, {"k.cpp": "void stop() {}"}))(ONE)
 
 
+# The preprocessor makes the name `step`, which no search of the text can find.
+PASTED = "#define KERNEL(a, b, n) void a##b(" + SCALARS + ") { y() = n; }\n"
+
+
+def test_defined_in_names_the_source_that_a_search_cannot_find(tmp_path):
+    lib = library_of(tmp_path, {"k.cpp": f"{HEAD}{PASTED}KERNEL(st, ep, 4)"})
+    with pytest.raises(to.BuildError, match="found none"):
+        define(lib)(ONE)
+    assert define(lib, "placed", defined_in={"cpu": tmp_path / "k.cpp"})(ONE) == 4
+
+
+def test_defined_in_overrules_the_guess_of_a_device():
+    code = f"using cudaStream_t = void*;\n{PASTED}KERNEL(st, ep, 5)"
+    assert define(to.Library("placed", code=code), defined_in={"cpu": "code"})(ONE) == 5
+    with pytest.raises(to.BuildError, match="no kernel for cpu .* only for cuda"):
+        define(to.Library("misplaced", code=code), defined_in={"cuda": "code"})(ONE)
+
+
+def test_another_source_in_defined_in_is_another_definition(tmp_path):
+    files = {f"k{n}.cpp": f"{HEAD}static void step({SCALARS}) {{ y() = {n}; }}" for n in (1, 2)}
+    lib = library_of(tmp_path, files)
+    assert [define(lib, defined_in={"cpu": tmp_path / name})(ONE) for name in files] == [1, 2]
+
+
 def test_bad_definitions_raise_at_once():
     lib = to.Library("bad_kernels", code="void step() {}")
     with pytest.raises(TypeError, match="needs a shape string"):
         lib.kernel(lambda x: x)
     with pytest.raises(ValueError, match=r"must be a C\+\+ name"):
         define(lib, function="step(); //")
+    for defined_in in ("k.cpp", {}, {"gpu": "code"}):
+        with pytest.raises(ValueError, match='defined_in= gives the source for "cpu"'):
+            define(lib, defined_in=defined_in)
+    with pytest.raises(ValueError, match="names 'k.cpp', but .* sources are \"code\""):
+        define(lib, defined_in={"cpu": "k.cpp"})
     with pytest.raises(ValueError, match="sources= or code="):
         define(to.Library("no_code"))
     with pytest.raises(ValueError, match=r"nowhere\.cpp, which is missing"):

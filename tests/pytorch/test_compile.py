@@ -10,7 +10,6 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import torch_ops as to
-from torch_ops._kernels import requests
 
 lib = to.Library("compiled")
 
@@ -38,7 +37,7 @@ def test_every_kind_under_inductor():
         assert_close(value_and_gradients(compiled, x, w), value_and_gradients(reference, x, w))
 
 
-def test_tracing_builds_nothing_and_the_first_call_may_be_compiled(monkeypatch, device):
+def test_tracing_builds_nothing_and_the_first_call_may_be_compiled(builds, device):
     @lib.formula("[..., n] -> [..., n - 1]")
     def steps(x):
         return lambda i: 1.75 * x[i + 1] * x[i]
@@ -48,16 +47,15 @@ def test_tracing_builds_nothing_and_the_first_call_may_be_compiled(monkeypatch, 
             return steps(x)
 
     x = torch.randn(2, 5, requires_grad=True)
-    with monkeypatch.context() as patch:
-        patch.setattr(requests, "build_kernel", pytest.fail)
-        for strict in (False, True):
-            program = torch.export.export(Model(), (x,), strict=strict)
-            assert "torch.ops.compiled.steps" in program.graph_module.code
-        with FakeTensorMode():
-            y, (slope,) = value_and_gradients(steps, torch.ones(2, 5, requires_grad=True))
-            assert (y.shape, slope.shape, slope.device) == ((2, 4), (2, 5), x.device)
-            with pytest.raises(RuntimeError, match="n - 1, with n = 0"):
-                steps(torch.ones(0))
+    for strict in (False, True):
+        program = torch.export.export(Model(), (x,), strict=strict)
+        assert "torch.ops.compiled.steps" in program.graph_module.code
+    with FakeTensorMode():
+        y, (slope,) = value_and_gradients(steps, torch.ones(2, 5, requires_grad=True))
+        assert (y.shape, slope.shape, slope.device) == ((2, 4), (2, 5), x.device)
+        with pytest.raises(RuntimeError, match="n - 1, with n = 0"):
+            steps(torch.ones(0))
+    assert builds == []
     assert_close(
         value_and_gradients(torch.compile(Model(), fullgraph=True, backend="aot_eager"), x),
         value_and_gradients(lambda x: 1.75 * x[:, 1:] * x[:, :-1], x),

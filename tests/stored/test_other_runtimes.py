@@ -31,8 +31,8 @@ CHANGES = [
 
 
 def build_runtime(checkout, **environment):
-    command = [sys.executable, "-m", "_build.native"]
-    subprocess.run(command, cwd=checkout / "torch_ops", env=os.environ | environment, check=True)
+    command = ["make", "build", f"VENV={sys.prefix}"]
+    subprocess.run(command, cwd=checkout, env=os.environ | environment, check=True)
     return checkout
 
 
@@ -40,6 +40,7 @@ def build_runtime(checkout, **environment):
 def copy(tmp_path):
     for name in ("csrc", "templates", "torch_ops"):
         shutil.copytree(ROOT / name, tmp_path / "copy" / name)
+    shutil.copy(ROOT / "Makefile", tmp_path / "copy")
     return tmp_path / "copy"
 
 

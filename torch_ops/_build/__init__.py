@@ -3,7 +3,7 @@
 from .errors import BuildError
 from .paths import VERSION, include_path
 from .levels import LEVELS, Level, best_level
-from .library import BuildRequest, build_library, load_library
+from .library import BuildRequest, build_library, inputs_of, load_library
 from .templates import render
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "best_level",
     "build_library",
     "include_path",
+    "inputs_of",
     "load_library",
     "render",
 ]

@@ -13,6 +13,8 @@ from . import cuda, pytorch
 from .cache import Recipe, is_set, obtain
 from .errors import BuildError
 from .flags import anchor, include_folders, response_files
+from .inputs import Input
+from .store import read_record
 from .languages import flags_for, refuse_utf16, suffix_of
 from .paths import include_path
 from .levels import Level, best_level
@@ -145,6 +147,12 @@ def build_library(request: BuildRequest) -> Path:
     except BuildError as error:
         raise BuildError(f"could not build {request.subject or request.name}: {error}") from None
     return obtain(recipe) / request.output
+
+
+def inputs_of(library: Path) -> dict[str, Input] | None:
+    """The files that a library in the cache was built from, or None if it has been removed."""
+    record = read_record(library.parent)
+    return None if record is None else record["inputs"]
 
 
 @contextlib.contextmanager

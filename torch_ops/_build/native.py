@@ -1,7 +1,6 @@
 """Builds the native half of the package: `libtorch_ops.so` and its bindings, `_C`.
 
-`setup.py`, `make build` and the loader's rebuild for another PyTorch all take these steps. This
-folder imports neither PyTorch nor the rest of the package, so it works before they do.
+`setup.py`, `make build` and the rebuild for another PyTorch all take these steps.
 """
 
 import filecmp
@@ -14,8 +13,10 @@ import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .cache import Recipe, obtain
+from .errors import BuildError
 from .paths import PACKAGE, SOURCES
 from .ninja import Step, ninja_command, write_ninja
 from .pytorch import binary_interface, torch_build, torch_cflags, torch_ldflags
@@ -92,7 +93,7 @@ def native_steps() -> list[Step]:
     return [header, *bindings, *core, library, module]
 
 
-def build_in_cache(reason: str) -> Path:
+def _build_in_cache(reason: str) -> Path:
     """The folder of a runtime for the PyTorch and Python that are installed now."""
     recipe = Recipe(
         name="runtime",
@@ -105,6 +106,38 @@ def build_in_cache(reason: str) -> Path:
         notice=f"{reason}. Building its runtime again, once; this takes a few minutes.",
     )
     return obtain(recipe)
+
+
+def _describe(interface: dict[str, Any]) -> str:
+    pytorch = interface["torch"]
+    return f"PyTorch {pytorch['version']} ({pytorch['commit'][:8]}, {interface['python']})"
+
+
+def mismatch() -> str | None:
+    """Why the package's own runtime cannot be loaded under this PyTorch, or None if it can."""
+    running = binary_interface()
+    try:
+        built = json.loads((PACKAGE / STAMP).read_text())
+        problem = f"torch-ops was built for {_describe(built)}, but this is {_describe(running)}"
+    except (OSError, ValueError, LookupError, TypeError):
+        return f"torch-ops has no runtime built for {_describe(running)}"
+    return None if built == running else problem
+
+
+def runtime_folder() -> Path:
+    """The folder of a `libtorch_ops.so` and `_C` for this PyTorch, built now if need be.
+
+    The runtime uses PyTorch's C++ API, so under another PyTorch it would at best miss a symbol.
+    """
+    if (problem := mismatch()) is None:
+        return PACKAGE
+    try:
+        return _build_in_cache(reason=problem)
+    except BuildError as error:
+        raise BuildError(
+            f"{problem}, and rebuilding it failed. Install the PyTorch that it was built for, or "
+            f"install torch-ops from source again.\n{error}"
+        ) from None
 
 
 def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[str] = ()) -> None:

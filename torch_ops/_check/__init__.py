@@ -1,20 +1,18 @@
 """`to.check`: tests an operator's layouts, gradients and registration on example arguments."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from .._op import Op
 from .example import Example
 from .gradients import check_gradients
 from .layouts import check_layouts
 
-if TYPE_CHECKING:
-    from .._op import Op
-
 __all__ = ["check"]
 
 
-def check(op: "Op", /, *args: Any, **kwargs: Any) -> None:
+def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
     """Raises `RuntimeError`, naming the input, if `op` is wrong on these arguments.
 
     Results and gradients must not depend on how a tensor lies in memory, gradients must match
@@ -40,7 +38,7 @@ def _check_registration(example: Example) -> None:
         tensors = {name: tensor.detach() for name, tensor in tensors.items()}
     arguments = example.arguments_with(tensors)
     try:
-        torch.library.opcheck(example.op._overload, (), arguments, test_utils=tests)
+        torch.library.opcheck(example.operator.overload, (), arguments, test_utils=tests)
     except Exception as error:
         inputs = ", ".join(example.tensors)
         raise example.failure(f"torch.library.opcheck fails on {inputs}: {error}") from error

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._op import Op
+from .._core.registry import OperatorRecord
+from .._op import Op, record_behind
 
 _DOUBLE = {
     torch.float16: torch.float64,
@@ -39,40 +40,39 @@ def _named_tensors(name: str, value: Any) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Example:
-    op: Op
+    operator: OperatorRecord
     arguments: Mapping[str, Any]
     tensors: Mapping[str, Tensor]  # dense and detached; a list's are `name[0]`, `name[1]`, ...
     differentiable: Sequence[str]
 
     @staticmethod
     def of(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Example":
-        if not isinstance(op, Op):
-            raise TypeError(f"to.check expects an operator of a to.Library, but got {op!r}")
-        arguments = dict(op.__signature__.bind(*args, **kwargs).arguments)
+        operator = record_behind(op, "to.check")
+        arguments = dict(operator.signature.bind(*args, **kwargs).arguments)
         given = {n: t for item in arguments.items() for n, t in _named_tensors(*item).items()}
         differentiable = [name for name, tensor in given.items() if tensor.requires_grad]
-        if not differentiable and (op._definition.is_formula or op._backward is not None):
+        if not differentiable and (operator.definition.is_formula or operator.has_backward):
             differentiable = [name for name, tensor in given.items() if _is_floating(tensor)]
         tensors = {
             name: tensor.detach().clone(memory_format=torch.contiguous_format)
             for name, tensor in given.items()
         }
-        return Example(op, arguments, tensors, differentiable)
+        return Example(operator, arguments, tensors, differentiable)
 
     @property
     def mutated(self) -> list[str]:
-        parameters = self.op._definition.signature.parameters
+        parameters = self.operator.definition.signature.parameters
         names = {parameter.name for parameter in parameters if parameter.mutated}
         return [name for name in self.tensors if name.partition("[")[0] in names]
 
     @property
     def has_fake(self) -> bool:
-        definition = self.op._definition
+        definition = self.operator.definition
         needs_one = definition.aten and definition.signature.shapes is None
-        return not needs_one or self.op._fake is not None
+        return not needs_one or self.operator.fake is not None
 
     def failure(self, message: str) -> RuntimeError:
-        return RuntimeError(self.op._definition.located(message))
+        return RuntimeError(self.operator.definition.located(message))
 
     def copies(self) -> dict[str, Tensor]:
         return {
@@ -91,7 +91,7 @@ class Example:
     def call(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The outputs, and the mutated inputs as they are afterwards. `tensors` stay unchanged."""
         written = {name: _writable_copy(tensors[name]) for name in self.mutated}
-        result = self.op(**self.arguments_with({**tensors, **written}))
+        result = self.operator.op(**self.arguments_with({**tensors, **written}))
         outputs: dict[str, Tensor] = {}
         for k, output in enumerate(result if isinstance(result, tuple) else [result]):
             outputs |= _named_tensors(f"out{k}" if isinstance(result, tuple) else "out", output)
@@ -124,7 +124,7 @@ class Example:
 
     def in_double_precision(self) -> "Example | None":
         """The same call where finite differences are sharp, if the operator allows it."""
-        signature = self.op._definition.signature
+        signature = self.operator.definition.signature
         if signature.shapes is None:
             return None
         free = {spec.name for spec in signature.inputs if spec.dtype is None}
@@ -135,8 +135,8 @@ class Example:
         }
         dtypes = {str(tensor.dtype).removeprefix("torch.") for tensor in widened.values()}
         allowed = set(signature.dtypes)
-        if isinstance(backward := self.op._backward, Op):
-            allowed &= set(backward._definition.signature.dtypes)
+        if backward := self.operator.backward_operator:
+            allowed &= set(backward.definition.signature.dtypes)
         if not dtypes or not dtypes <= allowed:
             return None
         return dataclasses.replace(self, tensors={**self.tensors, **widened})

@@ -13,13 +13,12 @@ from unittest import mock
 
 import torch
 
-from .._build import VERSION, BuildError, BuildRequest, best_level, load_library
+from .._build import VERSION, BuildError, BuildRequest, best_level, load_library, native
 from .._build.cache import is_set
 from .._build.paths import PACKAGE
 from .._build.pytorch import python_include
 from .._build.store import Store, cache_root, format_size, size_limit
 from .._build.toolchain import COMPILER_REMEDY, find_compiler, find_ninja, find_nvcc
-from .._core.loader import RUNTIME_FOLDER
 
 _OLDEST_COMPILER = {"Clang": 14, "GCC": 11}
 _PROBE = """#include <torch_ops/kernel.h>
@@ -39,8 +38,9 @@ def _output(command: Sequence[str]) -> str:
 
 
 def _runtime() -> str:
-    rebuilt = "" if RUNTIME_FOLDER == PACKAGE else ", rebuilt for this PyTorch"
-    return f"{VERSION} in {PACKAGE}{rebuilt}"
+    if problem := native.mismatch():
+        return f"{VERSION} in {PACKAGE}; {problem}, so its runtime is built once, at first use"
+    return f"{VERSION} in {PACKAGE}"
 
 
 def _pytorch() -> str:

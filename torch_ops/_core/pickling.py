@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .loader import _C
+
 _ANNOTATIONS = {"Float": float, "Int": int, "Bool": bool}
 
 
@@ -28,21 +30,27 @@ class StoredOp:
     has_backward: bool
 
     @staticmethod
-    def of(op: Any) -> "StoredOp":
-        if not op._definition.is_formula:
-            return StoredOp(op._name, op._module, None, {}, [], None, False)
-        pairs = [*zip(op.__signature__.parameters.values(), op._definition.signature.parameters)]
+    def of(
+        definition: _C.Definition,
+        python: inspect.Signature,
+        module: str | None,
+        doc: str | None,
+        has_backward: bool,
+    ) -> "StoredOp":
+        if not definition.is_formula:
+            return StoredOp(definition.name, module, None, {}, [], None, False)
+        pairs = [*zip(python.parameters.values(), definition.signature.parameters)]
         return StoredOp(
-            op._name,
-            op._module,
-            op._definition.serialize(),
+            definition.name,
+            module,
+            definition.serialize(),
             {p.name: _plain(p.default, own.type) for p, own in pairs if p.default is not p.empty},
             [p.name for p, _ in pairs if p.kind is p.KEYWORD_ONLY],
-            op.__doc__,
-            op._backward is not None or (op._stored is not None and op._stored.has_backward),
+            doc,
+            has_backward,
         )
 
-    def signature(self, definition: Any) -> inspect.Signature:
+    def signature(self, definition: _C.Definition) -> inspect.Signature:
         Parameter = inspect.Parameter
         return inspect.Signature(
             [
@@ -59,9 +67,9 @@ class StoredOp:
         )
 
 
-def pack(ops: Iterable[Any]) -> bytes:
+def pack(ops: Iterable[StoredOp]) -> bytes:
     """Plain bytes, so that `torch.load(weights_only=True)` needs no more classes allowed."""
-    return zlib.compress(json.dumps([asdict(StoredOp.of(op)) for op in ops]).encode())
+    return zlib.compress(json.dumps([asdict(op) for op in ops]).encode())
 
 
 def unpack(packed: bytes) -> list[StoredOp]:

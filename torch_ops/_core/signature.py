@@ -38,7 +38,7 @@ def dtype_name(dtype: object) -> str:
 def _type_of(annotation: Any) -> str | None:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        kinds = {*arguments} - {int, float}  # a number serves for a tensor anyway
+        kinds = {*arguments} - {int, float}  # a tensor parameter takes numbers anyway
         if kinds == {torch.Tensor, type(None)}:
             return "OptionalTensor"
         return "Tensor" if kinds == {torch.Tensor} else None
@@ -47,7 +47,7 @@ def _type_of(annotation: Any) -> str | None:
     return "Tensor" if annotation is _EMPTY else _SINGLES.get(annotation)
 
 
-def _parameter(parameter: inspect.Parameter, mutated: bool) -> Any:
+def _parameter(parameter: inspect.Parameter, mutated: bool) -> _C.Parameter:
     kind, default = _type_of(parameter.annotation), parameter.default
     if kind == "Tensor" and default is None:
         kind = "OptionalTensor"
@@ -85,7 +85,7 @@ def declare(
     mutates: Iterable[str] | str = (),
     *,
     annotates_results: bool = False,
-) -> Any:
+) -> _C.Signature:
     """The runtime's signature. Raises TypeError or ValueError."""
     if not isinstance(shapes, str | None):
         raise TypeError(f'expected a shape string such as "[n] -> [n]", but got {shapes!r}')

@@ -9,8 +9,8 @@ from typing import Any
 from .._core.loader import _C
 from .values import Operand, Value, term
 
-Rule = str | float | None
-Boundary = Rule | Sequence[Rule]
+AxisBoundary = str | float | None
+Boundary = AxisBoundary | Sequence[AxisBoundary]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The functions of the formula language. They are documented in docs/formulas.md."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.loader import _C
@@ -9,9 +9,9 @@ from .values import Operand, Value, clamp, current_builder, expose, operate, ter
 
 __all__ = [
     "abs", "acos", "amax", "amin", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "clamp",
-    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "from_sympy", "isnan", "log", "log1p",
-    "maximum", "minimum", "range", "round", "rsqrt", "scatter_add", "sigmoid", "sign", "sin",
-    "sinh", "sqrt", "stage", "sum", "table", "tan", "tanh", "where",
+    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "isnan", "log", "log1p", "maximum",
+    "minimum", "range", "round", "rsqrt", "scatter_add", "sigmoid", "sign", "sin", "sinh", "sqrt",
+    "stage", "sum", "table", "tan", "tanh", "where",
 ]  # fmt: skip
 
 _MAX_AXES = 16
@@ -63,7 +63,7 @@ def range(start: Operand, stop: Operand | None = None) -> Range:
     return Range(0, start) if stop is None else Range(start, stop)
 
 
-def _reduce(name: str, combine: Any, extents: Extents, function: Body) -> Value:
+def _reduce(name: str, combine: _C.Combine, extents: Extents, function: Body) -> Value:
     body = of_indices(function, len(as_tuple(extents)), f"to.{name}")
     return Value(current_builder().reduce(combine, ends_of(extents), body))
 
@@ -83,7 +83,7 @@ def amin(extents: Extents, function: Body) -> Value:
     return _reduce("amin", _C.Combine.min, extents, function)
 
 
-def _position(name: str, extreme: Any, extent: Extent, function: Body) -> Value:
+def _position(name: str, extreme: _C.Combine, extent: Extent, function: Body) -> Value:
     if len(as_tuple(extent)) != 1:
         raise TypeError(
             f"to.{name} takes one extent: for two, use h * w and split the index with // and %"
@@ -154,10 +154,3 @@ def table(elements: Any, boundary: Boundary = None) -> Any:
         raise TypeError("a table holds Python numbers: for traced values use to.stage or to.where")
     rules = rules_of(boundary, "table", len(shape))
     return expose(current_builder().table(shape, rules, [term(item) for item in level]))
-
-
-def from_sympy(expression: Any, values: Mapping[Any, Any]) -> Any:
-    """A SymPy expression with `values` for its symbols. A list or a matrix gives a flat tuple."""
-    from .._symbolic.expressions import convert  # importing SymPy takes a noticeable time
-
-    return convert(expression, values)

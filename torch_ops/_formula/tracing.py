@@ -11,8 +11,10 @@ from .values import Indexable, Value, building, expose, term
 
 
 def trace(
-    function: Callable[..., Any], signature: Any, boundary: Boundary | Mapping[str, Boundary]
-) -> Any:
+    function: Callable[..., Any],
+    signature: _C.Signature,
+    boundary: Boundary | Mapping[str, Boundary],
+) -> _C.TracedProgram:
     """The program that `function` describes, not yet normalised."""
     builder = _C.FormulaBuilder(signature)
     with building(builder), checking_lookups():
@@ -30,7 +32,7 @@ def trace(
     return builder.program()
 
 
-def _arguments(builder: Any, boundary: Any) -> dict[str, Any]:
+def _arguments(builder: _C.FormulaBuilder, boundary: Any) -> dict[str, Any]:
     parameters = builder.parameters()
     tensors = [name for name, _, rank in parameters if rank is not None]
     if not isinstance(boundary, Mapping):
@@ -48,7 +50,7 @@ def _arguments(builder: Any, boundary: Any) -> dict[str, Any]:
     }
 
 
-def _define_outputs(builder: Any, results: tuple[Any, ...]) -> None:
+def _define_outputs(builder: _C.FormulaBuilder, results: tuple[Any, ...]) -> None:
     ranks = builder.output_ranks()
     if len(results) != len(ranks):
         raise ValueError(
@@ -64,7 +66,7 @@ def _define_outputs(builder: Any, results: tuple[Any, ...]) -> None:
             builder.define_output(position, of_indices(result, rank, f"output {position}"))
 
 
-def _append_outputs(builder: Any, results: tuple[Any, ...]) -> None:
+def _append_outputs(builder: _C.FormulaBuilder, results: tuple[Any, ...]) -> None:
     if not results:
         raise ValueError("a formula returns at least one output, got none")
     for position, result in enumerate(results):

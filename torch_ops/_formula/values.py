@@ -14,11 +14,11 @@ import torch
 from .._core.loader import _C
 from .lookups import noted_hash
 
-_builder: ContextVar[Any] = ContextVar("formula_builder", default=None)
+_builder: ContextVar[_C.FormulaBuilder | None] = ContextVar("formula_builder", default=None)
 
 
 @contextmanager
-def building(builder: Any) -> Iterator[None]:
+def building(builder: _C.FormulaBuilder) -> Iterator[None]:
     token = _builder.set(builder)
     try:
         yield
@@ -26,7 +26,7 @@ def building(builder: Any) -> Iterator[None]:
         _builder.reset(token)
 
 
-def current_builder() -> Any:
+def current_builder() -> _C.FormulaBuilder:
     builder = _builder.get()
     if builder is None:
         raise TypeError(

@@ -5,11 +5,10 @@ import ctypes
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from .._build import BuildError, native
 from .._build.cache import is_set
-from .._core.loader import RUNTIME_FOLDER
+from .._core.loader import _C, RUNTIME_FOLDER
 
 MANIFEST_SUFFIX = ".manifest"
 
@@ -34,7 +33,7 @@ def announce(library: str, origin: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def explaining_absence(spec: Any) -> Iterator[None]:
+def explaining_absence(spec: _C.KernelSpec) -> Iterator[None]:
     """Says why a library that came in a wheel needed a build, if that build fails."""
     try:
         yield

@@ -12,25 +12,25 @@ from sympy.core.function import AppliedUndef
 from .._formula import language as to
 from .._formula.values import Value, operate
 
-Rule = Callable[..., Any]
+Conversion = Callable[..., Any]
 
 
-def _folding(function: Rule) -> Rule:
+def _folding(function: Conversion) -> Conversion:
     return lambda *operands: functools.reduce(function, operands)
 
 
-def _named(operation: str) -> Rule:
+def _named(operation: str) -> Conversion:
     return functools.partial(operate, operation)
 
 
-def _logical(operation: str) -> Rule:
+def _logical(operation: str) -> Conversion:
     return lambda *operands: _folding(_named(operation))(*map(_named("bool"), operands))
 
 
 _SAME_NAME = "sign exp expm1 log1p sin cos tan asin acos atan atan2 sinh cosh tanh erf floor"
 
 # By class name. Each rule takes the converted arguments.
-FUNCTIONS: dict[str, Rule] = {name: _named(name) for name in _SAME_NAME.split()} | {
+FUNCTIONS: dict[str, Conversion] = {name: _named(name) for name in _SAME_NAME.split()} | {
     "Abs": to.abs,
     "ceiling": to.ceil,
     "log": lambda x, base=None: to.log(x) if base is None else to.log(x) / to.log(base),

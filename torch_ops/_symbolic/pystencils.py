@@ -18,7 +18,7 @@ from sympy.codegen.ast import Assignment, AugmentedAssignment
 
 from .._formula import language as to
 from .._formula.values import Value, operate
-from .expressions import Converter, Rule
+from .expressions import Conversion, Converter
 
 _COUNTER = re.compile(r"ctr_(\d+)")
 _ARITHMETIC = {
@@ -33,7 +33,7 @@ def _truncated_quotient(a: Any, b: Any) -> Value:
     return to.sign(a) * to.sign(b) * (to.abs(a) // to.abs(b))
 
 
-_FUNCTIONS: dict[str, Rule] = {
+_FUNCTIONS: dict[str, Conversion] = {
     "fast_division": lambda a, b: operate("div", a, b),
     "fast_sqrt": to.sqrt,
     "fast_inv_sqrt": to.rsqrt,
@@ -237,12 +237,12 @@ class _Kernel:
 class _Cell(Converter):
     """The assignments, run in order at one point of the grid."""
 
-    def __init__(self, trace: "_Trace", point: tuple[Value, ...]) -> None:
-        super().__init__(trace.symbols)
-        self.tensors, self.point = trace.tensors, point
+    def __init__(self, formula: "_Formula", point: tuple[Value, ...]) -> None:
+        super().__init__(formula.symbols)
+        self.tensors, self.point = formula.tensors, point
         self.written: dict[_Access, Any] = {}
-        symbols = dict(trace.symbols)
-        for left, right in trace.kernel.equations:
+        symbols = dict(formula.symbols)
+        for left, right in formula.kernel.equations:
             value = self(right)
             if isinstance(left, _Access):
                 self.written[left] = _cast(value, left.field.dtype)
@@ -270,7 +270,7 @@ class _Cell(Converter):
         return self.tensors[access.field][(*cell, *map(self, access.component))]
 
 
-class _Trace:
+class _Formula:
     """The assignments as a formula."""
 
     def __init__(self, kernel: _Kernel, arguments: tuple[Any, ...], boundary: Any) -> None:
@@ -325,8 +325,8 @@ def define(library: Any, name: str, assignments: Any, boundary: Any) -> Any:
             raise ValueError(f"the keys of boundary= are fields ({', '.join(names)}), got {key!r}")
 
     def formula(*arguments: Any) -> tuple[Any, ...]:
-        trace = _Trace(kernel, arguments, boundary)
-        return tuple(lambda *at, f=field: trace.element(f, at) for field in kernel.outputs)
+        fields = _Formula(kernel, arguments, boundary)
+        return tuple(lambda *at, f=field: fields.element(f, at) for field in kernel.outputs)
 
     formula.__signature__ = kernel.signature()  # type: ignore[attr-defined]
     rules = {

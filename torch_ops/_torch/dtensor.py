@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from .._op import find_op
-from .rules import Results
+from .._core.loader import _C
+from .._core.registry import operators
+from .callbacks import Results
 
-_MODULE = "torch.distributed.tensor"  # slow to import, and needed only by those who have
+_MODULE = "torch.distributed.tensor"  # slow to import; without it there can be no DTensor
 
 
 class _ShardedCall:
-    def __init__(self, definition: Any, arguments: list[Any], mesh: Any) -> None:
+    def __init__(self, definition: _C.Definition, arguments: list[Any], mesh: Any) -> None:
         self.api: Any = sys.modules[_MODULE]
         self.signature = signature = definition.signature
         self.mesh = mesh
@@ -65,7 +66,7 @@ class _ShardedCall:
         )
 
 
-def _check(definition: Any, tensors: list[Any], distributed: list[Any]) -> None:
+def _check(definition: _C.Definition, tensors: list[Any], distributed: list[Any]) -> None:
     if any(spec.mutated for spec in definition.signature.inputs):
         problem = "it writes in place, which is not served for DTensors; call it on .to_local()"
     elif any(tensor.device_mesh != distributed[0].device_mesh for tensor in distributed):
@@ -80,7 +81,7 @@ def _check(definition: Any, tensors: list[Any], distributed: list[Any]) -> None:
     raise RuntimeError(definition.located(problem))
 
 
-def call_on_shards(definition: Any, arguments: list[Any]) -> Results | None:
+def call_on_shards(definition: _C.Definition, arguments: list[Any]) -> Results | None:
     """The outputs, or None if no argument is a DTensor."""
     kind = getattr(sys.modules.get(_MODULE), "DTensor", ())
     tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
@@ -93,8 +94,6 @@ def call_on_shards(definition: Any, arguments: list[Any]) -> Results | None:
         tree_map(lambda tensor, spec=spec: call.local(tensor, spec), argument)
         for spec, argument in zip(call.specs, arguments)
     ]
-    op = find_op(definition.name)
-    assert op is not None
-    result = tree_map(call.whole, op(*shards))
+    result = tree_map(call.whole, operators[definition.name].op(*shards))
     outputs = result if isinstance(result, tuple) else [result]
     return [output if isinstance(output, list) else [output] for output in outputs]

@@ -1,27 +1,28 @@
-"""What `torch.compile` needs: a call that Dynamo can trace, and caches that follow definitions."""
+"""A call of an operator as Dynamo traces it."""
 
-import functools
 import inspect
-import re
-import sys
-import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._build import native
-from .._core.loader import _C, RUNTIME_FOLDER
-from .rules import are_same
+from .._core.loader import _C
+from .._core.registry import operators
 
 
 class Parameters:
     """An operator's parameters as plain Python values, which Dynamo can read."""
 
-    def __init__(self, registered_name: str, definition: Any, python: inspect.Signature) -> None:
+    def __init__(
+        self,
+        registered_name: str,
+        overload: Any,
+        definition: _C.Definition,
+        python: inspect.Signature,
+    ) -> None:
         self.name = definition.name
         self.registered_name = registered_name
+        self.overload = overload
         self.with_float_tensors = None
         if twin := _C.name_with_float_tensors(definition):
             library, _, short_name = twin.partition("::")
@@ -89,16 +90,16 @@ def _number_as_tensor(parameters: Parameters, values: list[Any], position: int) 
 
 
 def _can_pass_float_tensors(parameters: Parameters, values: list[Any]) -> bool:
-    """Rules in Python and subclasses such as DTensor expect the floats that the user declared."""
+    """A backward or fake in Python, and a subclass such as DTensor, expect real floats."""
     plain = (torch.Tensor, torch.nn.Parameter)
     return (
         parameters.with_float_tensors is not None
-        and not any(_versions[name].python_rules for name in _with_backwards(parameters.name))
+        and not any(record.nonce for record in operators[parameters.name].with_backwards())
         and all(type(value) in plain for value in values if isinstance(value, torch.Tensor))
     )
 
 
-def call(overload: Any, parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """`op(*args, **kwargs)`, as Dynamo traces it."""
     values = _arrange(parameters, args, kwargs)
     kinds = parameters.types
@@ -107,71 +108,4 @@ def call(overload: Any, parameters: Parameters, args: Sequence[Any], kwargs: dic
         assert parameters.with_float_tensors is not None
         values = [_as_tensor(v) if k == "Float" else v for k, v in zip(kinds, values)]
         return parameters.with_float_tensors(*values)
-    return overload(*[_fixed(value) for value in values])
-
-
-@dataclass(frozen=True)
-class _Version:
-    """All that a compiled graph may have taken from an operator."""
-
-    hash: str
-    backward: str | None  # if it is an operator
-    python_rules: Sequence[Callable[..., Any]]
-    # No digest covers all that a Python function depends on, so other runs share nothing with it.
-    nonce: str
-
-
-_versions: dict[str, _Version] = {}
-_traced: set[str] = set()
-_OUR_TAG = re.compile(r"\+torch_ops\.[0-9a-f]{32}")
-
-
-def note_definition(
-    name: str, digest: str, backward: str | None, python_rules: Sequence[Callable[..., Any]]
-) -> None:
-    old = _versions.get(name)
-    if (
-        old is not None
-        and (old.hash, len(old.python_rules)) == (digest, len(python_rules))
-        and all(map(are_same, old.python_rules, python_rules))
-    ):
-        return
-    nonce = uuid.uuid4().hex if python_rules else ""
-    _versions[name] = _Version(digest, backward, python_rules, nonce)
-    if name in _traced:
-        _traced.clear()
-        if "torch._dynamo" in sys.modules:
-            torch.compiler.reset()
-
-
-@functools.cache
-def _runtime_digest() -> str:
-    """A compiled graph passes a gradient only the inputs that this very runtime reads."""
-    return str(_C.digest((RUNTIME_FOLDER / native.LIBRARY).read_bytes()))
-
-
-def is_tracing_to_store() -> bool:
-    """Whether `make_fx` or `torch.export` is recording, whose graphs can be saved."""
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    is_compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    return not is_compiling and get_proxy_mode() is not None
-
-
-def _with_backwards(name: str) -> list[str]:
-    """The operator, its backward if that is an operator, and so on."""
-    reached: list[str] = []
-    following: str | None = name
-    while following is not None and following in _versions and following not in reached:
-        reached.append(following)
-        following = _versions[following].backward
-    return reached
-
-
-def note_tracing(name: str) -> None:
-    """Folds the operator into the key of the disk caches, which otherwise know only its name."""
-    _traced.update(_with_backwards(name))
-    versions = "".join(_versions[n].hash + _versions[n].nonce for n in sorted(_traced))
-    digest = _C.digest(_runtime_digest() + versions)
-    users_tag = _OUR_TAG.sub("", torch.compiler.config.cache_key_tag)
-    torch.compiler.config.cache_key_tag = f"{users_tag}+torch_ops.{digest}"
+    return parameters.overload(*[_fixed(value) for value in values])

@@ -1,32 +1,35 @@
 """`op.function`: an operator as a `torch.autograd.Function`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from .._core.registry import operators
 
 
 def _is_differentiable(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-def make_function(name: str, find: Callable[[str], Any]) -> Any:
+def make_function(name: str) -> Any:
     """It finds the operator by name, since Dynamo cannot follow an object in its closure."""
 
     class Function(torch.autograd.Function):
-        """`apply` is the operator itself. The other methods serve subclasses and Dynamo."""
+        """`apply` is the operator itself. The other methods are for subclasses and Dynamo."""
 
         generate_vmap_rule = True
 
         @classmethod
         def apply(cls, /, *args: Any, **kwargs: Any) -> Any:
             return (
-                find(name)(*args, **kwargs) if cls is Function else super().apply(*args, **kwargs)
+                operators[name].op(*args, **kwargs)
+                if cls is Function
+                else super().apply(*args, **kwargs)
             )
 
         @staticmethod
         def forward(*args: Any) -> Any:
-            return find(name)(*args)
+            return operators[name].op(*args)
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -40,7 +43,7 @@ def make_function(name: str, find: Callable[[str], Any]) -> Any:
             real: list[int] = []
 
             def run(given: dict[int, Any]) -> list[Any]:
-                result = find(name)(*[given.get(k, x) for k, x in enumerate(args)])
+                result = operators[name].op(*[given.get(k, x) for k, x in enumerate(args)])
                 outputs = result if isinstance(result, tuple) else (result,)
                 real.extend([k for k, y in enumerate(outputs) if _is_differentiable(y)])
                 return [outputs[k] for k in real]

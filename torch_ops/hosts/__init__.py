@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from .._op import Op
+from .._op import Op, record_behind
 from ._numpy import NumPyOperator
 
 if TYPE_CHECKING:
@@ -14,12 +14,13 @@ __all__ = ["as_numpy", "as_tensorflow", "load_tensorflow"]
 
 def as_numpy(op: Op) -> NumPyOperator:
     """`op` as a function of arrays. Its `vjp` method gives gradients."""
-    return NumPyOperator(op)
+    return NumPyOperator(record_behind(op, "as_numpy"))
 
 
 def as_tensorflow(op: Op) -> "TensorFlowOperator":
     """`op` as a TensorFlow op, with shape inference and gradients."""
-    operator: TensorFlowOperator = _tensorflow_host().TensorFlowOperator(op)
+    record = record_behind(op, "as_tensorflow")
+    operator: TensorFlowOperator = _tensorflow_host().TensorFlowOperator(record)
     return operator
 
 

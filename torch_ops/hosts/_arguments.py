@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.loader import _C
+
 _WIDE = ("float64", "complex128")
 
 
@@ -54,7 +56,7 @@ _ATTRIBUTES: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-def attribute(definition: Any, parameter: Any, value: Any) -> Any:
+def attribute(definition: _C.Definition, parameter: Any, value: Any) -> Any:
     """`value` as the plain Python type that the parameter declares."""
     expected, convert = _ATTRIBUTES[parameter.type]
     try:

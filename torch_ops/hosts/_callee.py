@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._core.loader import _C
-from .._op import Op, find_op
+from .._core.registry import OperatorRecord, operators, record_of
 from ._arguments import is_differentiable
 
-_OUTPUT_GRADIENT = 2  # a kind of `Rule.places`
+_OUTPUT_GRADIENT = 2  # a kind of `RegisteredBackward.places`
 
-_callees: dict[str, "Callee"] = {}
 _deserialize = functools.cache(_C.Definition.deserialize)
 
 
 class Callee:
     """Reads what every call needs of a definition once."""
 
-    def __init__(self, definition: Any, backward: object) -> None:
+    def __init__(self, definition: _C.Definition, backward: object) -> None:
         signature = definition.signature
         self.definition = definition
         self.operation = _C.HostOperation(definition)
@@ -30,12 +29,14 @@ class Callee:
         self._backward = backward
 
     @staticmethod
-    def of(op: Op) -> "Callee":
+    def of(operator: OperatorRecord) -> "Callee":
         """The operator as it is defined now. A gradient recorded earlier keeps its own callee."""
-        definition = op._definition
-        callee = _callees.get(definition.hash)
-        if callee is None or callee._backward is not op._backward:
-            callee = _callees[definition.hash] = Callee(definition, op._backward)
+        definition = operator.definition
+        backward = operator.backward_operator or operator.python_backward
+        callees = record_of(definition).callees
+        callee: Callee | None = callees.get(definition.hash)
+        if callee is None or callee._backward is not backward:
+            callee = callees[definition.hash] = Callee(definition, backward)
         if definition.aten:
             raise callee.refusal("an aten=True kernel needs PyTorch's tensors; write it on views")
         return callee
@@ -44,11 +45,12 @@ class Callee:
     def stored(text: bytes) -> "Callee":
         """The callee of a definition that a graph holds, perhaps from another process."""
         definition = _deserialize(text)
-        if definition.hash in _callees:
-            return _callees[definition.hash]
-        op = find_op(definition.name)
-        if op is not None and op._definition.has_hash_in_any_format(definition.hash):
-            return Callee.of(op)
+        callee: Callee | None = record_of(definition).callees.get(definition.hash)
+        if callee is not None:
+            return callee
+        operator = operators.get(definition.name)
+        if operator is not None and operator.definition.has_hash_in_any_format(definition.hash):
+            return Callee.of(operator)
         return Callee(definition, None)
 
     @functools.cached_property
@@ -77,14 +79,14 @@ class Callee:
         visible = self.visible(outputs)
         return visible[0] if len(visible) == 1 else tuple(visible) or None
 
-    def rule(self) -> "Rule | None":
+    def rule(self) -> "RegisteredBackward | None":
         """The registered backward, or None if the gradient is derived. Raises if there is none."""
         if self.mutates:
             raise self.refusal("an operator that writes in place has gradients only in PyTorch")
-        if isinstance(self._backward, Op):
+        if isinstance(self._backward, OperatorRecord):
             backward = Callee.of(self._backward)
             names = [parameter.name for parameter in backward.parameters]
-            return Rule(self, backward, self.operation.backward_arguments(names))
+            return RegisteredBackward(self, backward, self.operation.backward_arguments(names))
         if self._backward is not None:
             raise self.refusal(
                 "its backward is a Python function, which runs only in PyTorch; "
@@ -98,7 +100,7 @@ class Callee:
 
 
 @dataclass(frozen=True)
-class Rule:
+class RegisteredBackward:
     forward: Callee
     backward: Callee
     places: Sequence[tuple[int, int]]
@@ -157,20 +159,16 @@ class Rule:
             )
 
 
-def bind(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Callee, list[Any]]:
+def bind(
+    operator: OperatorRecord, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callee, list[Any]]:
     """The operator's callee, and the value of each of its parameters."""
-    callee = Callee.of(op)
+    callee = Callee.of(operator)
     if not kwargs and len(args) == len(callee.parameters):
         return callee, list(args)
     try:
-        bound = op.__signature__.bind(*args, **kwargs)
+        bound = operator.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(callee.located(str(error))) from None
     bound.apply_defaults()
     return callee, list(bound.arguments.values())
-
-
-def require_op(op: object, caller: str) -> Op:
-    if not isinstance(op, Op):
-        raise TypeError(f"{caller} expects an operator of a to.Library, but got {op!r}")
-    return op

@@ -10,9 +10,9 @@ import numpy as np
 from .._build import LEVELS, BuildRequest, load_library
 from .._build.paths import SOURCES
 from .._build.pytorch import python_include
-from .._op import Op
+from .._core.registry import OperatorRecord
 from ._arguments import attribute, is_differentiable, is_number, number_dtype
-from ._callee import Callee, Rule, bind, require_op
+from ._callee import Callee, RegisteredBackward, bind
 
 _DTYPES = {
     np.dtype(name): name
@@ -133,7 +133,11 @@ def _derived_gradients(
 
 
 def _registered_gradients(
-    rule: Rule, arrays: list[Any], attributes: list[Any], outputs: Sequence[Any], seeds: list[Any]
+    rule: RegisteredBackward,
+    arrays: list[Any],
+    attributes: list[Any],
+    outputs: Sequence[Any],
+    seeds: list[Any],
 ) -> dict[int, np.ndarray]:
     for k in rule.ignored([_dtype_name(output) for output in outputs]):
         if seeds[k] is not None:
@@ -157,16 +161,16 @@ def _registered_gradients(
 class NumPyOperator:
     """An operator on arrays. It follows later redefinitions of the operator."""
 
-    def __init__(self, op: Op) -> None:
-        self._op = require_op(op, "as_numpy")
-        self.__signature__ = op.__signature__
-        Callee.of(op)
+    def __init__(self, operator: OperatorRecord) -> None:
+        self._operator = operator
+        self.__signature__ = operator.signature
+        Callee.of(operator)
 
     def __repr__(self) -> str:
-        return f"as_numpy({self._op._definition.name})"
+        return f"as_numpy({self._operator.name})"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        callee, values = bind(self._op, args, kwargs)
+        callee, values = bind(self._operator, args, kwargs)
         return callee.result(_run(callee, *_convert(callee, values)))
 
     def vjp(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., Gradients]]:
@@ -175,7 +179,7 @@ class NumPyOperator:
         That function takes a gradient or None for each output. It returns a tuple with an entry
         for each tensor parameter, which is None for an absent, integer or bool one.
         """
-        callee, values = bind(self._op, args, kwargs)
+        callee, values = bind(self._operator, args, kwargs)
         rule = callee.rule()
         arrays, attributes = _convert(callee, values)
         outputs = _run(callee, arrays, attributes)

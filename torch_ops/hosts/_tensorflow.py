@@ -11,9 +11,9 @@ import tensorflow as tf
 from .._build import LEVELS, BuildRequest, load_library
 from .._build.paths import SOURCES
 from .._core.loader import _C
-from .._op import Op
+from .._core.registry import OperatorRecord
 from ._arguments import attribute, is_differentiable, is_number, number_dtype
-from ._callee import Callee, Rule, bind, require_op
+from ._callee import Callee, RegisteredBackward, bind
 
 _DTYPES = {
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
@@ -154,7 +154,7 @@ def _apply(callee: Callee, given: Sequence[Any], attributes: Sequence[Any]) -> l
     return _node(callee, "", tensors, attributes, dtypes[len(tensors) :])
 
 
-def _sum_to_input(rule: Rule, index: int, gradient: Any, tensor: Any) -> Any:
+def _sum_to_input(rule: RegisteredBackward, index: int, gradient: Any, tensor: Any) -> Any:
     if None not in (gradient.shape.rank, tensor.shape.rank):
         rule.check_shape(index, gradient.shape.as_list(), tensor.shape.as_list())
     if not (tensor.shape.is_fully_defined() and gradient.shape == tensor.shape):
@@ -166,7 +166,11 @@ def _sum_to_input(rule: Rule, index: int, gradient: Any, tensor: Any) -> Any:
 
 
 def _registered_gradients(
-    rule: Rule, tensors: list[Any], attributes: list[Any], outputs: Sequence[Any], seeds: list[Any]
+    rule: RegisteredBackward,
+    tensors: list[Any],
+    attributes: list[Any],
+    outputs: Sequence[Any],
+    seeds: list[Any],
 ) -> dict[int, Any]:
     # An unused output has a gradient too, so only its values tell whether anything would be lost.
     checks = [
@@ -219,19 +223,19 @@ def _gradient(node: Any, *gradients: Any) -> list[Any]:
 class TensorFlowOperator:
     """An operator on TensorFlow's tensors. It follows later redefinitions of the operator."""
 
-    def __init__(self, op: Op) -> None:
-        self._op = require_op(op, "as_tensorflow")
-        self.__name__ = op._definition.name.rpartition("::")[2]
-        self.__signature__ = op.__signature__
-        _check_served(Callee.of(op))
+    def __init__(self, operator: OperatorRecord) -> None:
+        self._operator = operator
+        self.__name__ = operator.name.rpartition("::")[2]
+        self.__signature__ = operator.signature
+        _check_served(Callee.of(operator))
         op_library()
 
     def __repr__(self) -> str:
-        return f"as_tensorflow({self._op._definition.name})"
+        return f"as_tensorflow({self._operator.name})"
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        callee, values = bind(self._op, args, kwargs)
+        callee, values = bind(self._operator, args, kwargs)
         pairs = zip(callee.parameters, values)
         attributes = [_as_attribute(callee, p, value) for p, value in pairs if not p.is_tensor]
         return callee.result(_apply(callee, callee.split(values)[0], attributes))

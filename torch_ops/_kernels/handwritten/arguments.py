@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from ..._core.loader import _C
 
 _ELEMENT_TYPES = {
     "bool": "bool",
@@ -47,20 +48,20 @@ def _unpacked(name: str, cpp_type: str, variable: str, place: str) -> Argument:
     return Argument(name, cpp_type, variable, f'Unpack<{cpp_type}>::from({place}, "{name}")')
 
 
-def attribute_argument(parameter: Any) -> Argument:
+def attribute_argument(parameter: _C.Parameter) -> Argument:
     index = parameter.index
     cpp_type = _ATTRIBUTE_TYPES[parameter.type]
     return _unpacked(parameter.name, cpp_type, f"attribute_{index}", f"call->attributes[{index}]")
 
 
-def _view(tensor: Any, index: int, dtype: str, *, writable: bool) -> Argument:
+def _view(tensor: _C.TensorSpec, index: int, dtype: str, *, writable: bool) -> Argument:
     element = _ELEMENT_TYPES[dtype] if writable else f"const {_ELEMENT_TYPES[dtype]}"
     view = f"View<{element}, {tensor.rank + tensor.batched}>"
     cpp_type = f"std::optional<{view}>" if tensor.optional else view
     return _unpacked(tensor.name, cpp_type, f"tensor_{index}", f"call->tensors[{index}]")
 
 
-def view_arguments(signature: Any, dtypes: Sequence[str]) -> list[Argument]:
+def view_arguments(signature: _C.Signature, dtypes: Sequence[str]) -> list[Argument]:
     """The parameters in order, then the outputs. `dtypes` are the inputs', then the outputs'."""
     inputs = signature.inputs
     arguments = [
@@ -74,7 +75,7 @@ def view_arguments(signature: Any, dtypes: Sequence[str]) -> list[Argument]:
     return arguments
 
 
-def aten_arguments(signature: Any) -> list[Argument]:
+def aten_arguments(signature: _C.Signature) -> list[Argument]:
     return [
         _unpacked(p.name, _ATEN_TYPES[p.type], f"tensor_{p.index}", f"tensors.inputs[{p.index}]")
         if p.is_tensor

@@ -7,56 +7,47 @@ edited since another kernel was loaded, the operators are defined again, and so 
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
 
-from ..._build.inputs import Input, read_input, unchanged
-from ..._op import find_op
-from .. import requests
-
-
-@dataclass(frozen=True)
-class _Watched:
-    code_hash: str
-    files: dict[str, Input]  # as they were at the definition
-    loads_unseen: bool  # its code may be loaded with no build to record it, as from a wheel
-    redefine: Callable[[], None]
-
-    def edited(self, *, only_if_loaded: bool) -> list[str]:
-        records = [*requests._built_from.get(self.code_hash, ())]
-        if self.loads_unseen or not only_if_loaded:
-            records.append(self.files)
-        return [path for r in records for path, was in r.items() if not unchanged({path: was})]
-
-
-_watched: dict[str, _Watched] = {}  # by operator
+from ..._build.inputs import read_input, unchanged
+from ..._core.loader import _C
+from ..._core.registry import SourceFiles, operators, record_of
 
 
 def watch(
-    definition: Any, files: Iterable[str], loads_unseen: bool, redefine: Callable[[], None]
+    definition: _C.Definition,
+    files: Iterable[str],
+    may_be_prebuilt: bool,
+    redefine: Callable[[], None],
 ) -> None:
     inputs = {}
     for path in files:
         with contextlib.suppress(OSError):  # `code=` has no file
             inputs[path] = read_input(path)
-    _watched[definition.name] = _Watched(definition.code_hash, inputs, loads_unseen, redefine)
+    record_of(definition).sources = SourceFiles(inputs, may_be_prebuilt, redefine)
 
 
-def was_edited(name: str) -> bool:
-    """Whether a file has changed since the operator was last defined."""
-    return name in _watched and bool(_watched[name].edited(only_if_loaded=False))
+def is_outdated(definition: _C.Definition) -> bool:
+    """Whether a kernel that is loaded for it was built from a file that has changed since."""
+    return not all(map(unchanged, record_of(definition).built_from))
+
+
+def was_edited(definition: _C.Definition) -> bool:
+    """Whether one of its files has changed since it was made."""
+    sources = record_of(definition).sources
+    return sources is not None and (is_outdated(definition) or not unchanged(sources.as_defined))
 
 
 def follow_edits(library: str) -> None:
     """Runs after a hand-written kernel of `library` has been built."""
     moved, files = [], set()
-    for name, watched in [*_watched.items()]:
-        op = find_op(name)
-        is_current = op is not None and op._definition.code_hash == watched.code_hash
-        if not is_current or not name.startswith(f"{library}::"):
+    for name, operator in list(operators.items()):
+        record = record_of(operator.definition)
+        if (sources := record.sources) is None or not name.startswith(f"{library}::"):
             continue
-        if edited := watched.edited(only_if_loaded=True):
-            watched.redefine()
+        loaded = [*record.built_from, *([sources.as_defined] if sources.may_be_prebuilt else [])]
+        edited = [p for inputs in loaded for p, was in inputs.items() if not unchanged({p: was})]
+        if edited:
+            sources.redefine()
             moved.append(name)
             files.update(edited)
     if moved:

@@ -7,18 +7,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..._build import BuildError, BuildRequest, include_path, render
+from ..._build import BuildError, BuildRequest, Level, include_path, render
 from ..._build.languages import CXX_SUFFIXES, suffix_of
 from ..._core.loader import _C
-from .. import requests
+from ..generated import entries
 from .arguments import attribute_argument
-from .sources import Source, build_options, properties
-
-if TYPE_CHECKING:
-    from ..._library import Library
-    from ..._op import Op
+from .sources import LibrarySources
 
 _SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 _MOST_ENTRIES = 32
@@ -48,8 +44,8 @@ def _uses_cxx11_strings(path: Path, content: bytes, reads_attributes: bool) -> b
     return not old
 
 
-def _with_other_dtypes(specs: Sequence[Any]) -> Sequence[Any]:
-    """A foreign function switches on the dtype itself, so one build can serve them all."""
+def _with_other_dtypes(specs: Sequence[_C.KernelSpec]) -> Sequence[_C.KernelSpec]:
+    """A foreign function switches on the dtype itself, so one build covers them all."""
     definition = specs[0].definition
     signature = definition.signature
     groups = {t.group for t in (*signature.inputs, *signature.outputs) if t.dtype is None}
@@ -86,7 +82,7 @@ def _table_literal(name: str, rows: Any) -> str:
 
 @dataclass(frozen=True)
 class ForeignKernel:
-    library: "Library"
+    library: LibrarySources
     path: Path
     function: str
     tables: Mapping[str, str]
@@ -98,13 +94,20 @@ class ForeignKernel:
     def is_source(self) -> bool:
         return suffix_of(self.path) in _SOURCE_SUFFIXES
 
+    def check_stub(self, stub: Callable[..., Any]) -> None:
+        for key, parameter in inspect.signature(stub).parameters.items():
+            if key in self.tables:
+                raise ValueError(f"'{key}' is both a parameter and in attributes=; drop one")
+            if parameter.default is None or re.search(r"Optional|None", str(parameter.annotation)):
+                raise TypeError(f"the foreign ABI has no optional tensors, but '{key}' is one")
+
     def place(self) -> str:
         return str(self.path)
 
     def files(self) -> list[str]:
-        return Source.read(self.path, self.library).files if self.is_source else [str(self.path)]
+        return self.library.read_file(self.path).files if self.is_source else [str(self.path)]
 
-    def devices(self, definition: Any) -> list[str]:
+    def devices(self) -> list[str]:
         if self.device is not None:
             return [self.device]
         is_cu = suffix_of(self.path) == ".cu"
@@ -114,7 +117,7 @@ class ForeignKernel:
     def _is_deterministic(self) -> bool:
         if self.deterministic is not None:
             return self.deterministic
-        return not (self.is_source and Source.read(self.path, self.library).adds_atomically)
+        return not (self.is_source and self.library.read_file(self.path).adds_atomically)
 
     def _content(self) -> bytes:
         try:
@@ -122,13 +125,13 @@ class ForeignKernel:
         except OSError as error:
             raise BuildError(f"cannot read the library of {self.function}: {error}") from None
 
-    def build_request(self, specs: Sequence[Any], *, level: Any = None) -> BuildRequest:
+    def build_request(self, specs: Sequence[_C.KernelSpec], level: Level | None) -> BuildRequest:
         specs = _with_other_dtypes(specs)
         definition = specs[0].definition
         signature = definition.signature
         attributes = {p.name: attribute_argument(p).value for p in signature.attributes}
         attributes.update(self.tables)
-        options = build_options(self.library)
+        options = self.library.build_options()
         cxx11_abi, library = self.cxx11_abi, None
         if self.is_source:
             options["include_paths"].append(Path(include_path(), "torch_ops", "foreign"))
@@ -143,7 +146,7 @@ class ForeignKernel:
             for flags in (options["cflags"], options["cuda_cflags"]):
                 flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
 
-        (device,) = self.devices(definition)
+        (device,) = self.devices()
         if device != specs[0].device:
             raise BuildError(
                 f"{definition.name} got {specs[0].device} tensors, but {self.path} is taken to be "
@@ -166,9 +169,9 @@ class ForeignKernel:
             attributes=attributes,
             launches=launches,
             any_order=not self._is_deterministic(),
-            entries=requests.entries(specs, functions),
+            entries=entries(specs, functions),
         )
-        is_c = self.is_source and Source.read(self.path, self.library).may_be_c
+        is_c = self.is_source and self.library.read_file(self.path).may_be_c
         return BuildRequest(
             name=name,
             generated={"kernel.cu" if launches else "kernel.cpp": text},
@@ -187,54 +190,28 @@ class ForeignKernel:
             "deterministic": self.deterministic,
         }
         if self.is_source:
-            return properties(self.library, [Source.read(self.path, self.library)], **facts)
-        # The generated code names the library's path, so a wheel's copy serves only that path.
+            return self.library.properties([self.library.read_file(self.path)], **facts)
+        # The generated code names the library's path, so a wheel's copy works only at that path.
         digest = hashlib.sha256(bytes(self.path) + self._content()).hexdigest()[:32]
-        return properties(self.library, [], binary=digest, **facts)
+        return self.library.properties([], binary=digest, **facts)
 
 
-def foreign(
-    library: "Library",
+def foreign_kernel(
+    library: LibrarySources,
     target: str,
-    shapes: str | None = None,
-    *,
-    dtypes: Any = None,
-    mutates: Sequence[str] = (),
-    zeroed: bool = True,
-    attributes: Mapping[str, Sequence[Sequence[float]]] | None = None,
-    device: str | None = None,
-    cxx11_abi: bool | None = None,
-    deterministic: bool | None = None,
-    name: str | None = None,
-) -> Callable[[Callable[..., Any]], "Op"]:
+    attributes: Mapping[str, Sequence[Sequence[float]]] | None,
+    device: str | None,
+    cxx11_abi: bool | None,
+    deterministic: bool | None,
+) -> ForeignKernel:
+    """Checks the arguments of `lib.foreign`."""
     file, _, function = target.rpartition(":") if isinstance(target, str) else ("", "", "")
     if not file or not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
         raise ValueError(f'lib.foreign expects "file:Function", as "add.so:Add". Got {target!r}')
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f'device= must be "cpu" or "cuda". Got {device!r}')
-    path = (library._origin / file).resolve()
+    path = (library.folder / file).resolve()
     if not path.is_file():
         raise ValueError(f"lib.foreign expects a library or a source file, and {path} is not there")
     tables = {key: _table_literal(key, rows) for key, rows in (attributes or {}).items()}
-    implementation = ForeignKernel(
-        library, path, function, tables, device, cxx11_abi, deterministic
-    )
-
-    def define(stub: Callable[..., Any]) -> "Op":
-        for key, parameter in inspect.signature(stub).parameters.items():
-            if key in tables:
-                raise ValueError(f"'{key}' is both a parameter and in attributes=; drop one")
-            if parameter.default is None or re.search(r"Optional|None", str(parameter.annotation)):
-                raise TypeError(f"the foreign ABI has no optional tensors, but '{key}' is one")
-        return library._define_native(
-            stub,
-            shapes,
-            implementation,
-            name=name,
-            dtypes=dtypes,
-            mutates=mutates,
-            zeroed=zeroed,
-            fold_batch=False,
-        )
-
-    return define
+    return ForeignKernel(library, path, function, tables, device, cxx11_abi, deterministic)

@@ -1,47 +1,26 @@
 """`lib.kernel`: an operator whose kernel is a C++ function in the library's sources."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from ..._build import BuildError, BuildRequest, render
+from ..._build import BuildError, BuildRequest, Level, render
 from ..._build.languages import refuse_utf16
-from .. import requests
+from ..._build.library import PathLike
+from ..._core.loader import _C
+from ..generated import entries
 from .arguments import STREAM, Argument, aten_arguments, view_arguments
-from .sources import Site, Source, build_options, c_sources, properties, read_sources
-
-if TYPE_CHECKING:
-    from ..._library import Library
-    from ..._op import Op
+from .scanning import Site, Source, c_sources, find_function
+from .sources import LibrarySources
 
 _NAMESPACE = "torch_ops::detail::handwritten"
 
-
-def _find(sources: Sequence[Source], function: str, cuda: bool) -> list[tuple[Source, Site]]:
-    """The sources that define the function for a device. Each may hold some of its overloads."""
-    name = function.rpartition("::")[2]
-    readable = [source for source in sources if source.can_be_included]
-    found: dict[Site, Source] = {}
-    for source in readable:
-        # In `code=`, which may serve both devices, the launcher is the one that takes a stream.
-        sites = [
-            site
-            for site in source.definitions(name)
-            if (site.takes_stream if source.path is None else source.needs_nvcc) == cuda
-        ]
-        if sites:
-            found.setdefault(sites[0], source)
-    if found:
-        return [(source, site) for site, source in found.items()]
-    # A macro may hide the definition.
-    for source in readable:
-        if source.needs_nvcc == cuda and (sites := source.mentions(name)):
-            return [(source, Site(sites[0].file, sites[0].line, takes_stream=cuda))]
-    return []
+Places = Mapping[str, Path | None]  # for each device, a source file, or None for `code=`
 
 
-def _writes_reals(spec: Any) -> bool:
+def _writes_reals(spec: _C.KernelSpec) -> bool:
     signature = spec.definition.signature
     written = [*(tensor.mutated for tensor in signature.inputs), *(True for _ in signature.outputs)]
     dtypes = [dtype for dtype, is_written in zip(spec.dtypes, written) if is_written]
@@ -79,38 +58,54 @@ class HandwrittenKernel:
     """Includes the file that defines the function, so that templates can be instantiated, and
     links the library's other sources."""
 
-    library: "Library"
+    library: LibrarySources
     function: str
     deterministic: bool | None
+    defined_in: Places | None
     is_source = True
 
     def place(self) -> str:
-        sources = read_sources(self.library)
-        found = [pair for cuda in (False, True) for pair in _find(sources, self.function, cuda)[:1]]
+        sources = self.library.read()
+        found = [pair for cuda in (False, True) for pair in self._find(sources, cuda)[:1]]
         sites = " and ".join(f"{site.file}:{site.line}" for _, site in found)
         return sites or sources[0].texts[0].file
 
     def files(self) -> list[str]:
-        return [file for source in read_sources(self.library) for file in source.files]
+        return [file for source in self.library.read() for file in source.files]
 
     def properties(self) -> dict[str, str]:
-        facts = {"function": self.function, "deterministic": self.deterministic}
-        return properties(self.library, read_sources(self.library), **facts)
+        sources = self.library.read()
+        facts: dict[str, object] = {"function": self.function, "deterministic": self.deterministic}
+        # By position, which an installation does not change.
+        for device, path in (self.defined_in or {}).items():
+            facts[f"{device}_source"] = [source.path for source in sources].index(path)
+        return self.library.properties(sources, **facts)
 
-    def devices(self, definition: Any) -> list[str]:
+    def devices(self) -> list[str]:
         """Those for which the sources hold a function of their own."""
-        sources = read_sources(self.library)
-        return [d for d in ("cpu", "cuda") if _find(sources, self.function, cuda=d == "cuda")]
+        sources = self.library.read()
+        return [device for device in ("cpu", "cuda") if self._find(sources, device == "cuda")]
 
-    def build_request(self, specs: Sequence[Any], *, level: Any = None) -> BuildRequest:
+    def _find(self, sources: Sequence[Source], cuda: bool) -> list[tuple[Source, Site]]:
+        name, device = self.function.rpartition("::")[2], "cuda" if cuda else "cpu"
+        if self.defined_in is None:
+            return find_function(sources, name, cuda)
+        if device not in self.defined_in:
+            return []
+        (source,) = (source for source in sources if source.path == self.defined_in[device])
+        # The first line stands in for a definition that a macro hides.
+        sites = [*source.definitions(name), source.texts[0].site_at(0, takes_stream=cuda)]
+        return [(source, sites[0])]
+
+    def build_request(self, specs: Sequence[_C.KernelSpec], level: Level | None) -> BuildRequest:
         definition = specs[0].definition
         signature = definition.signature
-        sources = read_sources(self.library)
+        sources = self.library.read()
         cuda = specs[0].device == "cuda"
-        found = _find(sources, self.function, cuda)
+        found = self._find(sources, cuda)
         if cuda and not found and definition.aten:
-            cuda = False  # a function that only calls ATen serves every device
-            found = _find(sources, self.function, cuda)
+            cuda = False  # a function that only calls ATen works on every device
+            found = self._find(sources, cuda)
         if not found:
             for file in self.files():
                 refuse_utf16(file)
@@ -168,15 +163,15 @@ class HandwrittenKernel:
                 aten=definition.aten,
                 result_lists="".join(str(int(output.list)) for output in signature.outputs),
                 launches=cuda,
-                entries=requests.entries(specs, functions),
+                entries=entries(specs, functions),
             )
         }
-        options = build_options(self.library)
+        options = self.library.build_options()
         for source in (*included, *linked):
             if source.path is None:
                 generated["code.h" if source in included else f"code{suffix}"] = source.as_file()
                 if len(source.texts) > 1:
-                    options["include_paths"].append(self.library._origin)
+                    options["include_paths"].append(self.library.folder)
         return BuildRequest(
             name=definition.name.replace("::", "_"),
             generated=generated,
@@ -189,6 +184,11 @@ class HandwrittenKernel:
         )
 
     def _not_found(self, operator: str, device: str, sources: Sequence[Source]) -> BuildError:
+        if self.defined_in is not None:
+            return BuildError(
+                f"{operator} has no kernel for {device} tensors: its defined_in= names a source "
+                f"only for {', '.join(self.defined_in)}"
+            )
         searched = ", ".join(source.texts[0].file for source in sources)
         wanted = (
             f"a .cu file with a launcher {self.function}(cudaStream_t, ...)"
@@ -201,47 +201,31 @@ class HandwrittenKernel:
         )
 
 
-def kernel(
-    library: "Library",
-    shapes: str | Callable[..., Any] | None = None,
-    *,
-    dtypes: Any = None,
-    mutates: Sequence[str] = (),
-    strided: bool = False,
-    zeroed: bool = True,
-    aten: bool = False,
-    function: str | None = None,
-    deterministic: bool | None = None,
-    name: str | None = None,
-) -> Callable[[Callable[..., Any]], "Op"]:
-    if not isinstance(shapes, str) and not (shapes is None and aten):
-        raise TypeError(
-            'lib.kernel needs a shape string, as in @lib.kernel("[...] -> [...]"); only with '
-            f"aten=True may it be left out. Got {shapes!r}"
-        )
-    if function is not None and not re.fullmatch(r"[^\W\d]\w*(::[^\W\d]\w*)*", function):
-        raise ValueError(f"function= must be a C++ name, such as 'ops::relu'. Got {function!r}")
-    if not library.sources and not library.code:
-        raise ValueError(
-            f"the library {library.name} has no C++ for lib.kernel; give it sources= or code="
-        )
-    for path in library.sources:
+def check_sources(library: LibrarySources) -> None:
+    name, paths = library.settings.name, library.settings.sources
+    if not paths and not library.settings.code:
+        raise ValueError(f"the library {name} has no C++ for lib.kernel; give it sources= or code=")
+    for path in paths:
         if not path.is_file():
-            raise ValueError(f"the library {library.name} has the source {path}, which is missing")
+            raise ValueError(f"the library {name} has the source {path}, which is missing")
         if re.search(r'["\r\n]', str(path)):
             raise ValueError(f"C++ cannot include a path with a quote or a newline: {str(path)!r}")
 
-    def define(stub: Callable[..., Any]) -> "Op":
-        return library._define_native(
-            stub,
-            shapes,
-            HandwrittenKernel(library, function or getattr(stub, "__name__", ""), deterministic),
-            name=name,
-            dtypes=dtypes,
-            mutates=mutates,
-            strided=strided,
-            zeroed=zeroed,
-            aten=aten,
-        )
 
-    return define
+def find_places(library: LibrarySources, defined_in: Mapping[str, PathLike]) -> Places:
+    """Checks the argument `defined_in=`."""
+    if not isinstance(defined_in, Mapping) or not defined_in or {*defined_in} - {"cpu", "cuda"}:
+        raise ValueError(
+            'defined_in= gives the source for "cpu", for "cuda" or for both, as in '
+            f'{{"cpu": "relu.cpp"}}. Got {defined_in!r}'
+        )
+    known = [source.path for source in library.read() if source.can_be_included]
+    places = {}
+    for device, given in defined_in.items():
+        places[device] = None if given == "code" else library.folder / given
+        if places[device] not in known:
+            listed = ", ".join(str(path or '"code"') for path in known)
+            raise ValueError(
+                f"defined_in= names {given!r}, but the library's C++ and CUDA sources are {listed}"
+            )
+    return places

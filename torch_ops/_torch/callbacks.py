@@ -1,4 +1,4 @@
-"""Backward and fake rules that are Python functions."""
+"""Calls the Python functions given to `register_backward` and `register_fake`."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -7,21 +7,14 @@ from typing import Any
 
 import torch
 
+from .._core.loader import _C
+from .._core.registry import PythonBackward, record_of
 from .._core.signature import inspect_function
 
-Function = Callable[..., Any]
 Results = list[Sequence[torch.Tensor | None]]
 
-# By the hash of the forward, and for good: a recorded graph may outlive any redefinition.
-_backwards: dict[str, tuple[Function, list[str]]] = {}
-_fakes: dict[str, Function | None] = {}  # by code hash
 
-
-def title(rule: Function) -> str:
-    return getattr(rule, "_name", None) or getattr(rule, "__qualname__", type(rule).__name__)
-
-
-def are_same(a: Function, b: Function) -> bool:
+def are_same(a: Callable[..., Any] | None, b: Callable[..., Any] | None) -> bool:
     """Whether they must act alike, as when one `def` has run twice."""
     if not (isinstance(a, FunctionType) and isinstance(b, FunctionType)):
         return a is b
@@ -33,24 +26,22 @@ def are_same(a: Function, b: Function) -> bool:
     return a.__code__ == b.__code__ and all(x is y for x, y in pairs)
 
 
-def with_python_backward(definition: Any, backward: Function) -> Any:
-    if not callable(backward):
-        raise TypeError(f"register_backward expects an operator or a function, got {backward!r}")
+def with_python_backward(definition: _C.Definition, backward: Callable[..., Any]) -> _C.Definition:
     parameters = inspect_function(backward, reads_annotations=False).parameters.values()
     names = ",".join(parameter.name for parameter in parameters)
     keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
     # A function's hash differs between processes, so backwards are named python0, python1, ...
     # in the order in which they are registered.
-    number = 0
+    registered, number = record_of(definition).python_backwards, 0
     while True:
         changed = definition.with_backward(f"python{number}({names})", None)
-        known, _ = _backwards.setdefault(changed.hash, (backward, keywords))
-        if are_same(known, backward):
+        known = registered.setdefault(changed.hash, PythonBackward(backward, keywords))
+        if are_same(known.function, backward):
             return changed
         number += 1
 
 
-def _as_results(definition: Any, returned: Any, is_single: bool, rule: str) -> Results:
+def _as_results(definition: _C.Definition, returned: Any, is_single: bool, what: str) -> Results:
     several = isinstance(returned, tuple) or (isinstance(returned, list) and not is_single)
     results: Results = []
     for result in returned if several else [returned]:
@@ -59,31 +50,28 @@ def _as_results(definition: Any, returned: Any, is_single: bool, rule: str) -> R
             if not isinstance(item, torch.Tensor | None):
                 raise RuntimeError(
                     definition.located(
-                        f"its {rule} must return tensors, but returned a {type(item).__name__}"
+                        f"its {what} must return tensors, but returned a {type(item).__name__}"
                     )
                 )
         results.append(items)
     return results
 
 
-def call_backward(definition: Any, arguments: list[Any]) -> Results:
-    if definition.hash not in _backwards:
+def call_backward(definition: _C.Definition, arguments: list[Any]) -> Results:
+    backward = record_of(definition).python_backwards.get(definition.hash)
+    if backward is None:
         raise RuntimeError(
             definition.located("its backward is in Python; import the module that defines it")
         )
-    backward, keywords = _backwards[definition.hash]
+    keywords = backward.keyword_only
     count = len(arguments) - len(keywords)
-    returned = backward(*arguments[:count], **dict(zip(keywords, arguments[count:])))
+    returned = backward.function(*arguments[:count], **dict(zip(keywords, arguments[count:])))
     inputs = definition.signature.inputs
     return _as_results(definition, returned, len(inputs) == 1 and inputs[0].list, "backward")
 
 
-def set_fake(definition: Any, fake: Function | None) -> None:
-    _fakes[definition.code_hash] = fake
-
-
 def _fake_context(arguments: list[Any]) -> contextlib.AbstractContextManager[Any]:
-    """Lets the rule call `torch.library.get_ctx()`, as it could in PyTorch's own register_fake."""
+    """Lets the fake call `torch.library.get_ctx()`, as it could in PyTorch's own register_fake."""
     from torch._guards import detect_fake_mode
     from torch._library import fake_impl
 
@@ -96,8 +84,8 @@ def _fake_context(arguments: list[Any]) -> contextlib.AbstractContextManager[Any
     return context
 
 
-def call_fake(definition: Any, arguments: list[Any]) -> Results | None:
-    fake = _fakes.get(definition.code_hash)
+def call_fake(definition: _C.Definition, arguments: list[Any]) -> Results | None:
+    fake = record_of(definition).fake
     if fake is None:
         return None
     with _fake_context(arguments):

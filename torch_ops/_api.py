@@ -1,0 +1,12 @@
+"""The public names that need the runtime. `torch_ops` takes them from here at first use."""
+
+from ._check import check
+from ._formula import language
+from ._formula.language import *  # noqa: F403
+from ._library import Library
+from ._op import Op
+from ._symbolic import from_sympy
+from ._torch.call_log import trace
+
+__all__ = ["Library", "Op", "check", "from_sympy", "trace"]
+__all__ += language.__all__
