@@ -267,7 +267,7 @@ def test_defined_in_names_the_source_that_a_search_cannot_find(tmp_path):
 
 
 def test_defined_in_overrules_the_guess_of_a_device():
-    code = f"using cudaStream_t = void*;\n{PASTED}KERNEL(st, ep, 5)"
+    code = f"{HEAD}using cudaStream_t = void*;\n{PASTED}KERNEL(st, ep, 5)"
     assert define(to.Library("placed", code=code), defined_in={"cpu": "code"})(ONE) == 5
     with pytest.raises(to.BuildError, match="no kernel for cpu .* only for cuda"):
         define(to.Library("misplaced", code=code), defined_in={"cuda": "code"})(ONE)
