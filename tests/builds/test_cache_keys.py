@@ -14,6 +14,7 @@ from torch_ops._build import (
     build_library,
     cache,
     pytorch,
+    recipe,
 )
 from torch_ops._build.toolchain import find_compiler
 
@@ -115,7 +116,7 @@ def test_our_version_is_part_of_the_key(answer, compiler, monkeypatch):
 @pytest.mark.parametrize(("flags", "compilations"), [([], 1), (["-mtune=native"], 2)])
 def test_the_cpu_matters_only_to_native_flags(answer, compiler, monkeypatch, flags, compilations):
     answer(1, cflags=flags)
-    monkeypatch.setattr(cache, "describe_cpu", lambda: ["another"])
+    monkeypatch.setattr(recipe, "describe_cpu", lambda: ["another"])
     answer(1, cflags=flags)
     assert compiler.compilations == compilations
 

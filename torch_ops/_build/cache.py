@@ -1,72 +1,42 @@
-"""Finds a build in the cache, or runs it once among all the processes that want it."""
+"""Finds files in the cache by a key, or makes them once among all the processes that want them.
+
+It knows nothing of compilers or of the files that they read: `recipe.py` adds that.
+"""
 
 import atexit
 import json
 import os
 import re
 import shutil
-import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import BuildError
-from .inputs import Watch, digest, files_read, read_input
+from .lock import Heartbeat, build_lock
 from .paths import VERSION
-from .levels import describe_cpu
-from .lock import build_lock
-from .ninja import Step, run_ninja, search_paths, write_ninja
-from .store import Store, cache_root, size_limit
-from .toolchain import identify
-
-_ATTEMPTS = 4
-_COMPILER_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "LD_RUN_PATH")
+from .store import Record, Store, cache_root, digest, size_limit
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A build, spelled out in full. Its entry keeps what the link steps make, and `generated`."""
+class Made:
+    files: Sequence[str]  # those to keep, by their names in the folder
+    facts: Record  # kept with them, for `is_current`
 
-    name: str
-    subject: str
-    steps: Sequence[Step]
-    generated: Mapping[str, str] = field(default_factory=dict)
-    sources: Sequence[str] = ()  # files outside the build folder that are known to be read
-    searched: Sequence[str] = ()  # the user's folders on the include path
-    links: Mapping[str, Path] = field(default_factory=dict)  # symbolic links to make
-    tied_to: object = None  # whatever else the result depends on, as JSON
-    verbose: bool = False
-    notice: str = ""  # printed if the build is not in the cache
+
+Make = Callable[[Path, Heartbeat], Made | None]
 
 
 def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
 
 
-def _slot(recipe: Recipe) -> str:
-    tools = sorted({tuple(step.tool) for step in recipe.steps})
-    words = {word for step in recipe.steps for word in (*step.tool, *step.flags)}
-    try:
-        sources = {path: read_input(path)[0] for path in recipe.sources}
-    except OSError as error:
-        raise BuildError(
-            f"could not build {recipe.subject}: cannot read {error.filename}: {error.strerror}"
-        ) from None
-    key = [
-        VERSION,
-        [astuple(step) for step in recipe.steps],
-        [identify(tool) for tool in tools],
-        recipe.generated,
-        sources,
-        recipe.tied_to,
-        search_paths(),
-        [os.environ.get(name) for name in _COMPILER_SETTINGS],
-        describe_cpu() if any("=native" in word for word in words) else None,
-    ]
-    label = re.sub(r"\W", "_", recipe.name, flags=re.ASCII)[:64] or "_"
-    return f"{label}-{digest(json.dumps(key, sort_keys=True).encode())}"
+def slot_for(name: str, key: object) -> str:
+    """The folder's name for `key`, which is JSON. `name` only helps a person to find it."""
+    label = re.sub(r"\W", "_", name, flags=re.ASCII)[:64] or "_"
+    return f"{label}-{digest(json.dumps([VERSION, key], sort_keys=True).encode())}"
 
 
 _fallbacks: list[Store] = []
@@ -94,81 +64,53 @@ def _fallback(reason: OSError) -> Store:
     return _fallbacks[0]
 
 
-def _compile(recipe: Recipe, folder: Path, heartbeat: Callable[[], None]) -> None:
-    if recipe.notice:
-        print(recipe.notice, file=sys.stderr)
-    for name, text in recipe.generated.items():
-        (folder / name).write_bytes(text.encode(errors="surrogateescape"))
-    for name, target in recipe.links.items():
-        (folder / name).symlink_to(target)
-    write_ninja(folder, recipe.steps)
-    run_ninja(folder, recipe.subject, recipe.verbose, heartbeat)
-
-
-def _build(
-    recipe: Recipe, slot: str, store: Store, heartbeat: Callable[[], None], expected: set[str]
+def _make_entry(
+    store: Store, slot: str, subject: str, make: Make, heartbeat: Heartbeat
 ) -> Path | None:
-    """Returns None, having added to `expected`, if a file changed while it was being compiled."""
     store.remove_abandoned()
     with store.private_folder() as folder:
-        watch = Watch(expected)
-        try:
-            _compile(recipe, folder, heartbeat)
-            paths = sorted({*recipe.sources, *files_read(folder)})
-            expected.update(paths)
-            inputs = {path: read_input(path) for path in paths}
-        except FileNotFoundError:
-            return None
-        except BuildError:
-            if not folder.exists():
-                return None  # the cache folder was deleted under the compiler
-            raise
-        if watch.disturbed(paths) or _slot(recipe) != slot:
-            return None
-        outputs = [step.output for step in recipe.steps if step.rule == "link"]
-        searched = [*recipe.searched, *(f for fs in search_paths().values() for f in fs)]
-        return store.publish(
-            slot, folder, [*outputs, *recipe.generated], recipe.subject, inputs, searched
-        )
+        made = make(folder, heartbeat)
+        return store.publish(slot, folder, made.files, subject, made.facts) if made else None
 
 
-def _find_or_build(recipe: Recipe, expected: set[str]) -> Path | None:
-    slot, store = _slot(recipe), Store(cache_root())
-    for candidate in (store, *_fallbacks):
-        if entry := candidate.find(slot):
-            return entry
-    if is_set("TORCH_OPS_NO_JIT"):
-        raise BuildError(
-            f"{recipe.subject} is neither prebuilt nor in the cache, and TORCH_OPS_NO_JIT forbids "
-            "building it. Unset TORCH_OPS_NO_JIT, or build it ahead of time."
-        )
-    size_limit()  # a bad setting is reported before the build, not after
+def _make_under_lock(
+    slot: str, subject: str, make: Make, is_current: Callable[[Record], bool]
+) -> Path | None:
+    store = Store(cache_root())
     try:
         lock = store.prepare(slot)
     except OSError as error:
         store = _fallback(error)
         lock = store.prepare(slot)
-    with build_lock(lock, recipe.subject) as heartbeat:
+    with build_lock(lock, subject) as heartbeat:
         try:
-            return store.find(slot) or _build(recipe, slot, store, heartbeat, expected)
+            found = store.find(slot, is_current)
+            return found or _make_entry(store, slot, subject, make, heartbeat)
         except BaseException:
             store.remove_if_empty(slot)
             raise
 
 
-def obtain(recipe: Recipe) -> Path:
-    """The folder that holds the recipe's results, verified a moment ago."""
-    expected = set(recipe.sources)
-    for _ in range(_ATTEMPTS):
-        try:
-            if entry := _find_or_build(recipe, expected):
-                return entry
-        except OSError as error:
-            raise BuildError(
-                f"could not build {recipe.subject} in {cache_root()}: {error}. "
-                "Make room there, or set TORCH_OPS_CACHE_DIR to a folder that can be written."
-            ) from None
-    raise BuildError(
-        f"could not build {recipe.subject}: its files changed during each of {_ATTEMPTS} attempts. "
-        "Try again once nothing is writing to them."
-    )
+def find_or_make(
+    slot: str, subject: str, make: Make, is_current: Callable[[Record], bool]
+) -> Path | None:
+    """The folder of an entry whose facts are current, or None if `make` was run and gave None.
+
+    `make` writes into an empty folder, and calls the heartbeat at least every few seconds.
+    """
+    for store in (Store(cache_root()), *_fallbacks):
+        if entry := store.find(slot, is_current):
+            return entry
+    if is_set("TORCH_OPS_NO_JIT"):
+        raise BuildError(
+            f"{subject} is neither prebuilt nor in the cache, and TORCH_OPS_NO_JIT forbids "
+            "building it. Unset TORCH_OPS_NO_JIT, or build it ahead of time."
+        )
+    size_limit()  # a bad setting is reported before the build, not after
+    try:
+        return _make_under_lock(slot, subject, make, is_current)
+    except OSError as error:
+        raise BuildError(
+            f"could not build {subject} in {cache_root()}: {error}. "
+            "Make room there, or set TORCH_OPS_CACHE_DIR to a folder that can be written."
+        ) from None

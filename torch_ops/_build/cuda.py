@@ -62,7 +62,7 @@ def _toolkit(nvcc: str) -> Path:
     beside = Path(nvcc).resolve().parent.parent
     if (beside / "include" / "cuda_runtime.h").exists():
         return beside
-    # A script that stands in for nvcc lies outside the toolkit, but a dry run names the real one.
+    # `nvcc` may be a wrapper script outside the toolkit. A dry run prints the real one's folder.
     command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
     settings = subprocess.run(command, capture_output=True).stderr
     here = re.search(rb"^#\$ _HERE_=(.+)$", settings, re.MULTILINE)

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from .errors import BuildError
-from .inputs import digest
 from .library import BuildRequest, PathLike, build_library, load_library
+from .store import digest
 
 # What `torch.utils.cpp_extension` defines for nvcc. Extensions are written to compile with them.
 _CUDA_DEFINES = [

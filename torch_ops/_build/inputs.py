@@ -1,33 +1,30 @@
 """Records which bytes a build read, and tells later whether they are still the same."""
 
-import hashlib
 import os
 import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-# The content's hash, and the file's status. The status is empty for a file under 2 s old, since
-# another edit might not change it.
+from .store import digest
+
+# (hash, stat signature). The signature is empty for a file under 2 s old, since another edit might
+# not change it.
 Input = tuple[str, str]
 
-# A file changed twice within one tick of its file system's clock keeps its status.
+# A file changed twice within one tick of its file system's clock keeps its signature.
 _SETTLED_NANOSECONDS = 2_000_000_000
 
 _known: dict[str, Input] = {}
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
 def _describe(status: os.stat_result) -> str:
-    # Unlike the date, the change time cannot be set back.
+    # Unlike mtime, ctime cannot be set back.
     return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def read_input(path: str, recorded: Input | None = None) -> Input:
-    """Hashes a file, unless its status shows that it is as recorded or as last read."""
+    """Hashes a file, unless its stat signature is the recorded one or the one last seen."""
     status = os.stat(path)
     description = _describe(status)
     for candidate in (recorded, _known.get(path)):
@@ -95,7 +92,7 @@ def files_read(folder: Path) -> list[str]:
 
 
 class Watch:
-    """Tells whether the files that a build read stood still while it ran."""
+    """Tells which of the files that a build read were changed while it ran."""
 
     def __init__(self, expected: Iterable[str]) -> None:
         self._before = {path: self._state(path) for path in expected}

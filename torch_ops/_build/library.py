@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from . import cuda, pytorch
-from .cache import Recipe, is_set, obtain
+from .cache import is_set
 from .errors import BuildError
 from .flags import anchor, include_folders, response_files
 from .inputs import Input
@@ -19,6 +19,7 @@ from .languages import flags_for, refuse_utf16, suffix_of
 from .paths import include_path
 from .levels import Level, best_level
 from .ninja import Step
+from .recipe import Recipe, obtain
 from .toolchain import find_compiler, find_nvcc, is_gcc
 
 Loaded = TypeVar("Loaded")

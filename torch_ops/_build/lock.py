@@ -1,7 +1,8 @@
 """Lets one process build while the others wait, but never for ever.
 
 The lock only saves work. Entries are published by an atomic rename, so a process that cannot have
-it builds anyway.
+it builds anyway. `filelock` would not replace this: it cannot tell a stopped holder from a slow
+one, and PyTorch allows any of its versions, which differ in what a fork does to a lock.
 """
 
 import contextlib
@@ -11,6 +12,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+Heartbeat = Callable[[], None]
 
 # A holder touches the lock file as it works. One that has not for this long is taken as stopped.
 SILENCE_SECONDS = 10.0
@@ -50,7 +53,7 @@ def _acquire(descriptor: int, subject: str) -> bool:
 
 
 @contextlib.contextmanager
-def build_lock(path: Path, subject: str) -> Iterator[Callable[[], None]]:
+def build_lock(path: Path, subject: str) -> Iterator[Heartbeat]:
     """Holds the lock if it can be had, and yields the heartbeat to call while working."""
     descriptor, held, last_beat = -1, False, 0.0
 

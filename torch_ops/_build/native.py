@@ -15,16 +15,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .cache import Recipe, obtain
 from .errors import BuildError
 from .paths import PACKAGE, SOURCES
 from .ninja import Step, ninja_command, write_ninja
 from .pytorch import binary_interface, torch_build, torch_cflags, torch_ldflags
+from .recipe import Recipe, obtain
 from .toolchain import find_compiler, is_gcc
 
 LIBRARY = "libtorch_ops.so"
 BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
+BUILD_FOLDER = "build/native"  # in a checkout; `make build` and `setup.py` share its objects
 
 _FREE_OF_PYTORCH = ("signature", "ir", "formula", "derive", "loops", "cpu", "cuda", "definition", "runtime")
 _PRECOMPILED_SOURCE = "csrc/hosts/torch/precompiled.h"
@@ -163,7 +164,7 @@ def install(folder: Path, package: Path) -> None:
 
 def main(targets: Sequence[str]) -> None:
     """`make build`: builds a checkout in place, or only the given ninja targets."""
-    folder = SOURCES.parent / "build" / "native"
+    folder = SOURCES.parent / BUILD_FOLDER
     try:
         build_incrementally(folder, native_steps(), targets)
     except subprocess.CalledProcessError as error:

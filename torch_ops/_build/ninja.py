@@ -6,12 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from .errors import BuildError
+from .lock import Heartbeat
 from .templates import render
 from .toolchain import find_ninja
 
@@ -44,7 +45,7 @@ def search_paths() -> dict[str, list[str]]:
 
 
 def write_ninja(folder: Path, steps: Sequence[Step], incremental: bool = False) -> None:
-    """Only an `incremental` folder is built twice, and lets ninja consume the dependency files."""
+    """With `incremental`, ninja reads and deletes the dependency files. Otherwise we read them."""
     text = render("build.ninja.jinja", steps=steps, incremental=incremental)
     (folder / "build.ninja").write_bytes(os.fsencode(text))
 
@@ -58,7 +59,7 @@ def ninja_command(folder: Path) -> list[str]:
     return [find_ninja(), "-C", str(folder), "-j", str(job_count())]
 
 
-def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Callable[[], None]) -> None:
+def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Heartbeat) -> None:
     """Builds `folder`, calling `heartbeat` meanwhile. A failure raises `BuildError`."""
     environment = {name: os.pathsep.join(folders) for name, folders in search_paths().items()}
     # The compiler's temporary files then go when the folder does, even after a kill.
@@ -85,7 +86,7 @@ def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Callable[[],
         raise BuildError(f"could not build {subject}:\n{_diagnosis(output, folder)}")
 
 
-def _wait(process: subprocess.Popen[bytes], subject: str, heartbeat: Callable[[], None]) -> None:
+def _wait(process: subprocess.Popen[bytes], subject: str, heartbeat: Heartbeat) -> None:
     start, announced = time.monotonic(), False
     while process.poll() is None:
         heartbeat()

@@ -1,4 +1,8 @@
-"""What code that includes PyTorch's C++ headers needs, found without importing PyTorch."""
+"""What code that includes PyTorch's C++ headers needs, found without importing PyTorch.
+
+`torch.utils.cpp_extension` knows these paths too, but importing it takes longer than building a
+kernel does.
+"""
 
 import functools
 import re

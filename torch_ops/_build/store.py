@@ -4,26 +4,28 @@
     <root>/torch-ops-1/<name>-<key>/<entry>/    a finished build, with its record.json
     <root>/torch-ops-1/building/<owner>/        a build under way
 
-The key hashes what is known before compiling. The record adds what is known after: the hash of
-each header read and of each file built. An entry is named by the hash of its record, so damage to
-any part shows, and two different libraries never have one path.
+The key hashes what is known before a build. The record adds the hash of each file built, and any
+facts that the builder learnt, such as which headers it read. An entry is named by the hash of its
+record, so damage to any part shows, and two different libraries never have one path.
 """
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import re
 import shutil
 import socket
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .errors import BuildError
-from .inputs import Input, digest, shadows, unchanged
+
+Record = dict[str, Any]
 
 _RECORD = "record.json"
 _ENTRY = re.compile(r"[0-9a-f]{32}")
@@ -31,6 +33,10 @@ _SLOT = re.compile(r"\w+-[0-9a-f]{32}")
 _OWNER = re.compile(r"([0-9a-f]{8})-(\d+)-[0-9a-f]{12}")
 _ENTRIES_PER_KEY = 16
 _ABANDONED_SECONDS = 6 * 3600
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def cache_root() -> Path:
@@ -56,7 +62,7 @@ def format_size(size: int) -> str:
 
 @functools.cache
 def _process_space() -> str:
-    """The same for two processes only if each can see the other's id."""
+    """Names this host, boot and PID namespace. A process id means nothing outside those."""
     facts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         facts += [os.readlink("/proc/self/ns/pid")]
@@ -93,7 +99,7 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-def read_record(entry: Path) -> dict[str, Any] | None:
+def read_record(entry: Path) -> Record | None:
     """The entry's record, or None if it is missing or damaged."""
     try:
         data = (entry / _RECORD).read_bytes()
@@ -102,7 +108,7 @@ def read_record(entry: Path) -> dict[str, Any] | None:
     return json.loads(data) if digest(data) == entry.name else None
 
 
-def _is_intact(entry: Path, record: dict[str, Any]) -> bool:
+def _is_intact(entry: Path, record: Record) -> bool:
     try:
         return all(digest((entry / n).read_bytes()) == was for n, was in record["outputs"].items())
     except OSError:
@@ -125,21 +131,21 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.folder = root / "torch-ops-1"
         self._building = self.folder / "building"
-        # One line for each entry published since the last count, which saves most builds a walk.
+        # The total size at the last count, then that of each entry published since. Adding up its
+        # lines is quicker than measuring every entry after each build.
         self._ledger = self.folder / "sizes"
 
     def _newest_first(self, slot: str) -> list[Path]:
         return sorted(_children(self.folder / slot, _ENTRY), key=_last_used, reverse=True)
 
-    def find(self, slot: str) -> Path | None:
-        """An undamaged entry that was built from the files as they are now."""
+    def find(self, slot: str, is_current: Callable[[Record], bool]) -> Path | None:
+        """The most recently used entry that is undamaged, and whose record is current."""
         for entry in self._newest_first(slot):
             record = read_record(entry)
             if (
                 record is not None
                 and record["slot"] == slot
-                and unchanged(record["inputs"])
-                and shadows(record["searched"], record["inputs"]) == record["shadows"]
+                and is_current(record)
                 and _is_intact(entry, record)
             ):
                 with contextlib.suppress(OSError):
@@ -164,13 +170,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(
-        self,
-        slot: str,
-        built: Path,
-        outputs: Iterable[str],
-        subject: str,
-        inputs: dict[str, Input],
-        searched: Sequence[str],
+        self, slot: str, built: Path, outputs: Iterable[str], subject: str, facts: Record
     ) -> Path:
         """Makes the `outputs` in the private folder `built` an entry, by one atomic rename."""
         staged = built / "staged"
@@ -181,9 +181,7 @@ class Store:
             "slot": slot,
             "subject": subject,
             "outputs": {file.name: digest(file.read_bytes()) for file in sorted(staged.iterdir())},
-            "inputs": inputs,
-            "searched": searched,
-            "shadows": shadows(searched, inputs),
+            **facts,
         }
         data = json.dumps(record).encode()
         (staged / _RECORD).write_bytes(data)

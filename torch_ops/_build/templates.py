@@ -14,6 +14,7 @@ def _ninja_path(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
     if re.search(r"[\n\r|]", text):
         raise ValueError(f"ninja cannot build {text!r}: rename it without a newline or '|'")
+    # ninja's own `escape_path` leaves a `$` as it is, unless a space follows.
     return re.sub(r"([$ :])", r"$\1", text)
 
 

@@ -1,11 +1,11 @@
 """Finds the compilers and ninja, and tells one compiler from another without starting it."""
 
+import contextlib
 import hashlib
 import os
 import shlex
 import shutil
 import sys
-import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,11 +47,12 @@ def is_gcc(command: Sequence[str]) -> bool:
 
 def find_ninja() -> str:
     """The environment's own ninja, whether or not the environment is activated."""
-    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
-    if (package := find_spec("ninja")) and package.origin:
-        # <prefix>/lib/python3.x/site-packages/ninja/__init__.py, as under `pip install --user`.
-        folders.append(os.path.normpath(os.path.join(package.origin, *[os.pardir] * 5, "bin")))
-    if found := _which("ninja", folders):
+    folders = [os.path.join(prefix, "bin") for prefix in (sys.prefix, sys.base_prefix)]
+    with contextlib.suppress(ImportError):  # conda's ninja is a program with no Python package
+        from ninja import BIN_DIR
+
+        folders.insert(0, BIN_DIR)
+    if found := _which("ninja", [*filter(None, folders)]):
         return found
     raise BuildError(f"found no ninja. Install it: {sys.executable} -m pip install ninja")
 
@@ -86,7 +87,7 @@ def _describe_program(path: str) -> tuple[str, int, int | str]:
 
 
 def identify(command: Sequence[str]) -> list[object]:
-    """A value that changes when another program comes to stand behind `command`."""
+    """A value that changes when the compiler that `command` runs is upgraded or replaced."""
     identity: list[object] = []
     for word in command:
         if not os.path.isabs(word) or not os.path.isfile(word):

@@ -123,7 +123,7 @@ class Example:
         return dict(zip(map(gradient_name, self.differentiable), gradients))
 
     def in_double_precision(self) -> "Example | None":
-        """The same call where finite differences are sharp, if the operator allows it."""
+        """The same call in float64, where finite differences are accurate, if that is allowed."""
         signature = self.operator.definition.signature
         if signature.shapes is None:
             return None

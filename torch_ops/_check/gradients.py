@@ -57,7 +57,7 @@ def _slope(
         changed = (moved[output] != before) & before.isfinite()
         old, new = _widen(before)[changed], _widen(moved[output])[changed]
         change += _inner(seed[changed], new - old)
-        # A step too small to move any output is still worth one rounding of the largest.
+        # Even if the step changes no output, allow for one rounding of the largest.
         terms = (_widen(seed) * _widen(before)).abs().nan_to_num(0, 0, 0)
         largest = float(terms.max()) if terms.numel() else 0.0
         rounding += torch.finfo(before.dtype).eps * (float(terms[changed].norm()) + largest)

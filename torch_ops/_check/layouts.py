@@ -60,7 +60,7 @@ def _difference(got: Tensor, expected: Tensor) -> str | None:
 def check_layouts(example: Example) -> None:
     seeds = example.seeds(example.call(example.copies()))
     for name, tensor in {**example.tensors, **seeds}.items():
-        # Expanding repeats values, which an index or a mutated tensor may not survive.
+        # Expanding repeats values: such indices may be invalid, and such writes overlap.
         repeatable = tensor.is_floating_point() and name not in example.mutated
         for description, layout in _layouts(tensor, may_change_values=repeatable):
             laid_out = layout(tensor)

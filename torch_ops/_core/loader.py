@@ -1,6 +1,6 @@
 """Loads the native runtime, `torch_ops._C`. Every other module takes `_C` from here.
 
-A plain import would not do, since the runtime that suits this PyTorch may lie in the cache.
+A plain import would not do, since the runtime that suits this PyTorch may be in the cache.
 """
 
 import importlib.util

@@ -1,4 +1,4 @@
-"""`to.trace`: a record of every kernel that runs, for finding where two runs part."""
+"""`to.trace`: a record of every kernel that runs, for finding where two runs diverge."""
 
 import contextlib
 import hashlib

@@ -1,4 +1,4 @@
-"""What PyTorch is doing on this thread, where only its Python can tell."""
+"""Questions about this thread's PyTorch modes that have no answer in its C++ API."""
 
 import torch
 from torch._C._functorch import current_level as vmap_level

@@ -15,7 +15,7 @@ _deserialize = functools.cache(_C.Definition.deserialize)
 
 
 class Callee:
-    """Reads what every call needs of a definition once."""
+    """A definition as NumPy and TensorFlow call it. Its signature is read from C++ only once."""
 
     def __init__(self, definition: _C.Definition, backward: object) -> None:
         signature = definition.signature
@@ -79,7 +79,7 @@ class Callee:
         visible = self.visible(outputs)
         return visible[0] if len(visible) == 1 else tuple(visible) or None
 
-    def rule(self) -> "RegisteredBackward | None":
+    def registered_backward(self) -> "RegisteredBackward | None":
         """The registered backward, or None if the gradient is derived. Raises if there is none."""
         if self.mutates:
             raise self.refusal("an operator that writes in place has gradients only in PyTorch")

@@ -133,22 +133,22 @@ def _derived_gradients(
 
 
 def _registered_gradients(
-    rule: RegisteredBackward,
+    registered: RegisteredBackward,
     arrays: list[Any],
     attributes: list[Any],
     outputs: Sequence[Any],
     seeds: list[Any],
 ) -> dict[int, np.ndarray]:
-    for k in rule.ignored([_dtype_name(output) for output in outputs]):
+    for k in registered.ignored([_dtype_name(output) for output in outputs]):
         if seeds[k] is not None:
-            raise RuntimeError(rule.lost_gradient(k))
+            raise RuntimeError(registered.lost_gradient(k))
     seeds = [np.zeros(o.shape, o.dtype) if s is None else s for o, s in zip(outputs, seeds)]
-    values = rule.arguments(arrays, attributes, outputs, seeds)
-    results = _run(rule.backward, *_convert(rule.backward, values))
-    gradients = rule.assign(results, [None if a is None else _dtype_name(a) for a in arrays])
+    values = registered.arguments(arrays, attributes, outputs, seeds)
+    results = _run(registered.backward, *_convert(registered.backward, values))
+    gradients = registered.assign(results, [None if a is None else _dtype_name(a) for a in arrays])
     for k, gradient in gradients.items():
         shape, dtype = arrays[k].shape, np.dtype(_dtype_name(arrays[k]))
-        rule.check_shape(k, gradient.shape, shape)
+        registered.check_shape(k, gradient.shape, shape)
         if gradient.shape != shape:
             padded = (1,) * (gradient.ndim - len(shape)) + shape
             axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
@@ -180,17 +180,17 @@ class NumPyOperator:
         for each tensor parameter, which is None for an absent, integer or bool one.
         """
         callee, values = bind(self._operator, args, kwargs)
-        rule = callee.rule()
+        registered = callee.registered_backward()
         arrays, attributes = _convert(callee, values)
         outputs = _run(callee, arrays, attributes)
         needed = [array is not None and is_differentiable(_dtype_name(array)) for array in arrays]
 
         def pullback(*gradients: Any) -> Gradients:
             seeds = _seeds(callee, outputs, gradients)
-            if rule is None:
+            if registered is None:
                 found = _derived_gradients(callee, arrays, attributes, seeds, needed)
             else:
-                found = _registered_gradients(rule, arrays, attributes, outputs, seeds)
+                found = _registered_gradients(registered, arrays, attributes, outputs, seeds)
             for k, array in enumerate(arrays):
                 if needed[k] and k not in found:
                     found[k] = np.zeros(array.shape, _dtype_name(array))

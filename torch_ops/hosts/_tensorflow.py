@@ -154,9 +154,9 @@ def _apply(callee: Callee, given: Sequence[Any], attributes: Sequence[Any]) -> l
     return _node(callee, "", tensors, attributes, dtypes[len(tensors) :])
 
 
-def _sum_to_input(rule: RegisteredBackward, index: int, gradient: Any, tensor: Any) -> Any:
+def _sum_to_input(registered: RegisteredBackward, index: int, gradient: Any, tensor: Any) -> Any:
     if None not in (gradient.shape.rank, tensor.shape.rank):
-        rule.check_shape(index, gradient.shape.as_list(), tensor.shape.as_list())
+        registered.check_shape(index, gradient.shape.as_list(), tensor.shape.as_list())
     if not (tensor.shape.is_fully_defined() and gradient.shape == tensor.shape):
         shape = tf.shape(tensor, tf.int64)
         _, axes = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(gradient, tf.int64), s1=shape)
@@ -166,21 +166,21 @@ def _sum_to_input(rule: RegisteredBackward, index: int, gradient: Any, tensor: A
 
 
 def _registered_gradients(
-    rule: RegisteredBackward,
+    registered: RegisteredBackward,
     tensors: list[Any],
     attributes: list[Any],
     outputs: Sequence[Any],
     seeds: list[Any],
 ) -> dict[int, Any]:
-    # An unused output has a gradient too, so only its values tell whether anything would be lost.
+    # TensorFlow gives an unused output a gradient of zeros, so check the values at run time.
     checks = [
-        tf.debugging.Assert(tf.reduce_all(tf.equal(seeds[k], 0)), [rule.lost_gradient(k)])
-        for k in rule.ignored([output.dtype.name for output in outputs])
+        tf.debugging.Assert(tf.reduce_all(tf.equal(seeds[k], 0)), [registered.lost_gradient(k)])
+        for k in registered.ignored([output.dtype.name for output in outputs])
         if seeds[k] is not None
     ]
     seeds = [tf.zeros_like(o) if seed is None else seed for o, seed in zip(outputs, seeds)]
-    backward = rule.backward
-    values = rule.arguments(tensors, attributes, outputs, seeds)
+    backward = registered.backward
+    values = registered.arguments(tensors, attributes, outputs, seeds)
     cast = [
         tf.cast(v, _ATTRIBUTE_DTYPES[p.type])
         for p, v in zip(backward.parameters, values)
@@ -188,8 +188,10 @@ def _registered_gradients(
     ]
     with tf.control_dependencies([check for check in checks if check is not None]):
         results = _apply(backward, backward.split(values)[0], cast)
-    gradients = rule.assign(results, [None if t is None else t.dtype.name for t in tensors])
-    return {k: _sum_to_input(rule, k, gradient, tensors[k]) for k, gradient in gradients.items()}
+    gradients = registered.assign(results, [None if t is None else t.dtype.name for t in tensors])
+    return {
+        k: _sum_to_input(registered, k, gradient, tensors[k]) for k, gradient in gradients.items()
+    }
 
 
 @tf.RegisterGradient("TorchOpsCall")
@@ -203,10 +205,10 @@ def _gradient(node: Any, *gradients: Any) -> list[Any]:
     seeds = [None if seed is None else tf.convert_to_tensor(seed) for seed in gradients]
 
     found = {}
-    if rule := callee.rule():
-        found = _registered_gradients(rule, tensors, attributes, node.outputs, seeds)
+    if registered := callee.registered_backward():
+        found = _registered_gradients(registered, tensors, attributes, node.outputs, seeds)
     else:
-        # Only a tape says which inputs it does not watch.
+        # Only under a GradientTape does TensorFlow say which inputs need no gradient.
         skipped = getattr(node, "skip_input_indices", None) or ()
         watched = {k for position, k in enumerate(places) if position not in skipped}
         needed = [

@@ -24,7 +24,7 @@ _versions: dict[Path, list[str]] = {}
 
 
 def _fresh_spelling(path: Path, content: bytes) -> str:
-    """dlopen returns whatever it last loaded under a name, so a rebuilt file needs a new one."""
+    """dlopen caches by name, so a rebuilt `dir/a.so` is opened as `dir/./a.so`, and so on."""
     seen = _versions.setdefault(path, [])
     digest = hashlib.sha256(content).hexdigest()
     if digest not in seen:
