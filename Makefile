@@ -11,6 +11,8 @@ CXX_FILES = $(shell find csrc tests examples benchmarks tools -name build -prune
 	\( -name '*.cpp' -o -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \) -print)
 TIDY_FILES ?= $(filter %.cpp %.cc,$(CXX_FILES))
 COMPAT := build/compat-$(TORCH)
+INSTALLED := build/installed
+PYTEST := $(PYTHON) -m pytest -n auto --dist worksteal
 
 # `$(call extras,a b)`: the prerequisites that put those extras in our own environment.
 extras = $(if $(filter .venv,$(VENV)),$(addprefix .venv/.has-,base $(1)))
@@ -22,7 +24,7 @@ find $(1) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
 tar -c --exclude=./build --exclude=./dist --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
 endef
 
-.PHONY: build demo test stub lint tidy bench sanitize compat gpu-check environment clean
+.PHONY: build wheel demo test test-wheel stub lint tidy bench sanitize compat gpu-check environment clean
 
 .venv/.has-base: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv
@@ -39,11 +41,23 @@ environment: $(call extras,$(EXTRAS))
 build: $(call extras)
 	@$(PYTHON) -m torch_ops._build.native $(TARGETS)
 
+# setuptools would also pack whatever an earlier build has left in build/lib.*.
+wheel: $(call extras)
+	rm -rf build/lib.* dist/torch_ops-*.whl
+	$(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps --no-index --wheel-dir dist .
+
 demo: $(call extras,demo) build
 	$(PYTHON) -m torch_ops demo $(ARGS)
 
 test: $(call extras,test tensorflow pystencils) build
-	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# Tests the wheel that `make wheel` left, in a folder that has none of the package's sources.
+test-wheel: $(call extras,test tensorflow pystencils)
+	rm -rf $(INSTALLED)
+	$(PYTHON) -m pip install --quiet --no-deps --no-index --target $(INSTALLED) dist/torch_ops-*.whl
+	cp -r README.md pyproject.toml benchmarks docs examples tests tools $(INSTALLED)
+	cd $(INSTALLED) && PYTHONPATH= $(PYTEST) $(ARGS)
 
 # The types of the bindings, for mypy and editors.
 stub: $(call extras,lint) build

@@ -41,4 +41,5 @@ setup(
     version=VERSION,
     ext_modules=[CppExtension("torch_ops._C", native.sources_of("python"))],
     cmdclass={"build_ext": BuildRuntime, "build_py": BuildPackage},
+    options={"build": {"build_temp": native.BUILD_FOLDER}},
 )

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from torch_ops._build import BuildError
+from torch_ops._build.toolchain import find_nvcc
+
 ROOT = Path(__file__).resolve().parent.parent
 
 # Tests neither read nor fill the user's own cache, and their subprocesses import this checkout.
@@ -31,6 +34,15 @@ def empty_cache(tmp_path, monkeypatch):
     """Points builds at a cache folder that does not exist yet."""
     monkeypatch.setenv("TORCH_OPS_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def nvcc():
+    """The nvcc that builds use. The test is skipped if there is none."""
+    try:
+        return find_nvcc()
+    except BuildError:
+        pytest.skip("needs nvcc")
 
 
 @pytest.fixture

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
+import torch_ops as to
+
 ROOT = Path(__file__).resolve().parent.parent
 FLAGS = [
     *("-std=c++17", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-math-errno"),
-    *("-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'csrc' / 'include'}"),
+    *("-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", f"-I{to.include_path()}"),
 ]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]

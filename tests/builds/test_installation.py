@@ -13,6 +13,7 @@ import torch
 
 from torch_ops._build import native
 from torch_ops._build.paths import PACKAGE, SOURCES, TEMPLATES
+from torch_ops._build.store import Store
 
 ROOT = Path(__file__).resolve().parents[2]
 VERSION = torch.__version__.partition("+")[0]
@@ -34,12 +35,21 @@ def succeed(*command, cwd, **environment):
     return result
 
 
+def test_the_readmes_example_runs_on_the_runtime_that_was_built(run_python, empty_cache):
+    shape, *formula = run_python(EXAMPLE).splitlines()
+    assert shape == "torch.Size([256, 256])"
+    assert formula[0].startswith("demo::heat(Tensor u, Tensor kappa, float dt=0.1)")
+    assert any(line.startswith("grad_kappa[") for line in formula)
+    built = sorted(entry.subject for entry in Store(empty_cache).entries())
+    assert len(built) == 2 and all(subject.startswith("demo::heat") for subject in built)
+
+
 @pytest.fixture
 def mismatched(tmp_path, empty_cache):
     """A folder with the package as built for PyTorch 2.0.1. To load its libraries would fail."""
     package = shutil.copytree(PACKAGE, tmp_path / "torch_ops", ignore=lambda *_: [native.LIBRARY])
     for folder in (SOURCES, TEMPLATES):
-        shutil.copytree(folder, package / folder.name)
+        shutil.copytree(folder, package / folder.name, dirs_exist_ok=True)
     stamp = json.loads((package / native.STAMP).read_text())
     stamp["torch"]["version"] = "2.0.1"
     (package / native.STAMP).write_text(json.dumps(stamp))

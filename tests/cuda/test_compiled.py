@@ -15,7 +15,6 @@ from tests.cuda.constructs import CASES, WORKLOAD_CASES, primitives, stages
 from tests.cuda.emulated import ROOT, cuda_request_for_cpu
 from tests.formulas.programs import random_program
 from torch_ops._build import build_library
-from torch_ops._build.toolchain import find_nvcc
 from torch_ops._core.loader import _C
 from torch_ops._kernels import requests
 from torch_ops._kernels.builder import Builder, building_with
@@ -25,12 +24,8 @@ EXAMPLES = sorted((ROOT / "examples" / "formulas").glob("*.py"))
 
 
 @pytest.fixture(autouse=True)
-def nvcc(monkeypatch):
+def _two_architectures(nvcc, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
-    try:
-        return find_nvcc()
-    except to.BuildError:
-        pytest.skip("needs nvcc")
 
 
 def kernels_of(ops, dtypes, order=1, jvp=False):

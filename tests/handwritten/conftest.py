@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from torch_ops._build.toolchain import find_nvcc
+
 
 @pytest.fixture(scope="session")
 def compile_library():
@@ -13,7 +15,7 @@ def compile_library():
 
     def compile_library(source, output, *flags):
         if Path(source).suffix == ".cu":
-            compiler = ["nvcc", "-arch=sm_80", "--extended-lambda", "-Xcompiler=-fPIC"]
+            compiler = [find_nvcc(), "-arch=sm_80", "--extended-lambda", "-Xcompiler=-fPIC"]
         else:
             compiler = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC"]
         command = [*compiler, "-std=c++17", "-shared", *flags, source, "-o", output]

@@ -3,7 +3,6 @@
 import ctypes
 import re
 import runpy
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from torch_ops._build import build_library
 from torch_ops._core.loader import _C
 from torch_ops._kernels import requests
 
-pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+pytestmark = pytest.mark.usefixtures("nvcc")
 
 SOURCES = Path(__file__).parent / "sources"
 EXAMPLES = Path(__file__).parents[2] / "examples"

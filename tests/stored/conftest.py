@@ -20,7 +20,7 @@ def folder(request):
 def beside_wheel(run_python, tmp_path):
     """`run(folder, code)` has that folder's `broad` package and `checks` to import."""
     if platform.machine() != "x86_64":
-        pytest.skip("the wheels were built for x86-64")
+        pytest.skip("needs an x86-64 machine")
 
     def run(folder, code, checkout=None, may_build=False, **environment):
         site = tmp_path / "site" / folder.name

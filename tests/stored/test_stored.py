@@ -9,7 +9,7 @@ import pytest
 FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the wheels were built for x86-64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_wheel_a_pickle_and_an_exported_program(folder, run_python, empty_cache, tmp_path):
     (wheel,) = folder.glob("*.whl")
