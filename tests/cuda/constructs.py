@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 
 import torch_ops as to
-from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 
 lib = to.Library("constructs")
 
@@ -197,9 +197,7 @@ WORKLOAD_SHAPES = {
     "correlation": [(2, 18, 6, 19)] * 2,
     "resample": [(3, 19, 37), (19, 37), (19, 37)],
 }
-WORKLOAD_CASES = {
-    name: Case(WORKLOADS[name].define(lib), shapes) for name, shapes in WORKLOAD_SHAPES.items()
-}
+WORKLOAD_CASES = {name: Case(workload_op(name), shapes) for name, shapes in WORKLOAD_SHAPES.items()}
 ALL_CASES = CASES | WORKLOAD_CASES
 
 if __name__ == "__main__":

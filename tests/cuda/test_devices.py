@@ -7,6 +7,7 @@ import torch
 
 import torch_ops as to
 from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 from tests.cuda.constructs import ALL_CASES
 
 lib = to.Library("devices")
@@ -52,7 +53,7 @@ def deterministic():
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads_match_pytorch(name, device):
-    WORKLOADS[name].check(WORKLOADS[name].define(lib))
+    WORKLOADS[name].check(workload_op(name))
 
 
 @on_gpu

@@ -14,10 +14,7 @@ import torch
 
 FOLDS = ("circular", "reflect", "replicate")
 UNDEFINED = 3.25
-
-
-class Undefined(Exception):
-    """An integer is divided by 0, so there is no result to compare with."""
+DIVISION = "a division by an empty size"
 
 
 def as_tuple(things):
@@ -93,6 +90,13 @@ class Language:
 
     def range(self, start, stop):
         return [start, stop]
+
+    def divisor(self, value):
+        """Not in the language: a trial puts it around each size that a formula divides by."""
+        if isinstance(value, int) and value == 0:
+            self.faults.add(DIVISION)
+            return 1
+        return value
 
     def positions(self):
         """The counter of each open loop, innermost first."""
@@ -188,16 +192,6 @@ def default_dtype(dtype):
         torch.set_default_dtype(previous)
 
 
-@contextmanager
-def undefined_division():
-    try:
-        yield
-    except (RuntimeError, ZeroDivisionError) as error:
-        if "ZeroDivisionError" not in repr(error):
-            raise
-        raise Undefined from error
-
-
 def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes, jitter=0.0):
     """The outputs of `make_formula(language)`, and the faults that an operator may raise.
 
@@ -206,7 +200,7 @@ def evaluate(make_formula, inputs, ranks, boundaries, output_shapes, attributes,
     batch = torch.broadcast_shapes(*(x.shape[: x.dim() - r] for x, r in zip(inputs, ranks)))
     language = Language(math.prod(batch), jitter)
     formula = make_formula(language)
-    with default_dtype(inputs[0].dtype), undefined_division():
+    with default_dtype(inputs[0].dtype):
         arguments = []
         for x, rank, name in zip(inputs, ranks, inspect.signature(formula).parameters):
             named = x.shape[x.dim() - rank :]

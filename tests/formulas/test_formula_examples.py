@@ -15,16 +15,13 @@ from examples.formulas import (
     sparse_product,
     stereo,
 )
+from tests.common import assert_close_with_gradients
 
 
 def compare(module, name, *arguments, **tolerances):
     inputs = [x.requires_grad_() for x in arguments if torch.is_tensor(x) and x.is_floating_point()]
     results = [getattr(module, name + suffix)(*arguments) for suffix in ("", "_torch")]
-    got, expected = (y if isinstance(y, tuple) else (y,) for y in results)
-    torch.testing.assert_close(got, expected, **tolerances)
-    seeds = [torch.randn_like(y) for y in expected]
-    gradients = [torch.autograd.grad(outputs, inputs, seeds) for outputs in (got, expected)]
-    torch.testing.assert_close(*gradients, **tolerances)
+    assert_close_with_gradients(*results, inputs, **tolerances)
 
 
 def doubles(*shape):
@@ -84,11 +81,19 @@ def test_stereo_on_the_motorcycle(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "module", [cross_entropy, lattice_boltzmann, layer_norm, particle_to_grid, sparse_product]
+    ("module", "printed"),
+    [
+        (cross_entropy, r"tensor\(\[\d\.\d+, 0\.0+, \d\.\d+, \d\.\d+\]\)"),  # one label is ignored
+        (lattice_boltzmann, r"viscosity 0\.1[67]\d* .* slope in omega -0\.3[23]"),
+        (layer_norm, r"::add_layer_norm\((.|\n)*\ngradient:\n(.|\n)*grad_weight\["),
+        (particle_to_grid, r"particles (\d+)\.\d+, on the grid \1\."),
+        (sparse_product, r"::sparse_product\((.|\n)*\ngradient:\n(.|\n)*grad_dense\["),
+    ],
+    ids=lambda value: getattr(value, "__name__", "").rpartition(".")[2],
 )
-def test_an_example_runs_as_a_script(module, capsys):
+def test_an_example_runs_as_a_script(module, printed, capsys):
     runpy.run_path(module.__file__, run_name="__main__")
-    assert capsys.readouterr().out
+    assert re.search(printed, capsys.readouterr().out)
 
 
 def test_the_demo_restores_a_photograph(tmp_path, capsys):

@@ -1,10 +1,10 @@
 """Derivatives of derivatives."""
 
-import pytest
 import torch
 
 import torch_ops as to
-from benchmarks.workloads import WORKLOADS, mish_torch
+from benchmarks.workloads import mish_torch
+from tests.common import workload_op
 
 lib = to.Library("higher")
 
@@ -37,22 +37,17 @@ def test_the_hessian_of_a_linear_formula_is_zeros(device):
 
 def test_mish_matches_pytorch_to_order_six(device):
     x = torch.linspace(-3, 3, 67, dtype=torch.float64, requires_grad=True)
-    mish = WORKLOADS["mish"].define(lib)
+    mish = workload_op("mish")
     torch.testing.assert_close(list(derivatives(mish, x, 6)), list(derivatives(mish_torch, x, 6)))
 
 
 def test_order_fifteen_ends_in_a_result_or_the_limit():
-    mish = WORKLOADS["mish"].define(lib)
+    mish = workload_op("mish")
     x = torch.empty(3, device="meta", requires_grad=True)
     try:
         assert len(list(derivatives(mish, x, 15))) == 15
     except RuntimeError as error:
         assert "200,000" in str(error)
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_workloads_match_pytorch(name, device):
-    WORKLOADS[name].check(WORKLOADS[name].define(lib))
 
 
 def test_only_what_a_needed_gradient_reads_is_saved():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torch_ops as to
-from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 
 lib = to.Library("integers")
 LOWEST = -(2**63)
@@ -124,7 +124,7 @@ def test_an_index_made_from_a_huge_float(length, device):
 
 @pytest.mark.parametrize("offset, pixel", [(nan, nan), (inf, nan), (-inf, nan), (1e30, 0)])
 def test_resampling_at_a_huge_offset(offset, pixel, device):
-    resample = WORKLOADS["resample"].define(lib)
+    resample = workload_op("resample")
     image = torch.rand(1, 2, 67, requires_grad=True)
     dx = torch.zeros(2, 67)
     dx[1, [5, 66]] = offset

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import torch_ops as to
-from benchmarks.workloads import WORKLOADS, rms_norm_torch
+from benchmarks.workloads import rms_norm_torch
+from tests.common import assert_close_with_gradients, workload_op
 
 lib = to.Library("limits")
 
@@ -49,9 +50,7 @@ def test_shared_values_print_and_build_in_linear_size(device):
     op = lib.formula(repeated)
     assert len(str(op)) < 30_000 and len(op.source(backward=True)) < 200_000
     x = (-torch.rand(67, dtype=torch.float64)).requires_grad_()
-    got, expected = op(x), repeated(x)
-    torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, expected)))
+    assert_close_with_gradients(op(x), repeated(x), x)
 
 
 def test_fifty_chained_stencils_are_not_inlined_into_each_other(device):
@@ -66,17 +65,12 @@ def test_fifty_chained_stencils_are_not_inlined_into_each_other(device):
 
     x = torch.randn(1000, dtype=torch.float64, requires_grad=True)
     expected = functools.reduce(lambda u, _: smooth(u.roll(1), u, u.roll(-1)), range(50), x)
-    got = chain(x)
-    torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, expected)))
+    assert_close_with_gradients(chain(x), expected, x)
 
 
 def test_a_long_row_is_reduced_once_and_not_for_each_element(device):
     inputs = [torch.randn(10**6, dtype=torch.float64, requires_grad=True) for _ in range(2)]
-    got, expected = WORKLOADS["rms_norm"].define(lib)(*inputs), rms_norm_torch(*inputs)
-    torch.testing.assert_close(got, expected)
-    seed = torch.randn_like(got)
-    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, seed) for y in (got, expected)))
+    assert_close_with_gradients(workload_op("rms_norm")(*inputs), rms_norm_torch(*inputs), inputs)
 
 
 def growing(x):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_ops as to
-from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 
 lib = to.Library("reductions")
 halves = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -172,7 +172,7 @@ def test_intermediates_are_not_rounded_to_float16(length, device):
 
     x = torch.full((length,), 300, dtype=torch.float16)
     assert there_and_back(x).tolist() == [300] * length
-    assert WORKLOADS["rms_norm"].define(lib)(x, x / 300).tolist() == [1] * length
+    assert workload_op("rms_norm")(x, x / 300).tolist() == [1] * length
 
 
 def test_intermediates_are_not_rounded_to_bfloat16(device):
@@ -186,7 +186,7 @@ def test_intermediates_are_not_rounded_to_bfloat16(device):
 
     image = torch.randn(1, 3, 1024).bfloat16()
     still = torch.zeros_like(image[0])
-    assert torch.equal(WORKLOADS["resample"].define(lib)(image, still, still), image)
+    assert torch.equal(workload_op("resample")(image, still, still), image)
 
 
 def test_a_sum_over_pairs_never_stores_its_pairs(run_python):

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_ops as to
+from tests.common import assert_close_with_gradients
 
 lib = to.Library("scatters")
 
@@ -31,6 +32,4 @@ def test_rows_past_the_end_of_a_scatter_are_dropped(kept, device):
     x = torch.randn(2, 5, 37, requires_grad=True)
     got = centre_first_rows(x, kept)
     expected = x - x.sum(-1, keepdim=True) * (torch.arange(5) < kept)[:, None]
-    torch.testing.assert_close(got, expected)
-    seed = torch.randn_like(x)
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, seed) for y in (got, expected)))
+    assert_close_with_gradients(got, expected, x)

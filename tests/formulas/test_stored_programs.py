@@ -1,6 +1,7 @@
 """Programs as text: printed for people, and stored for later releases."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -41,8 +42,19 @@ def test_a_later_format_asks_for_an_upgrade():
         _C.Program.deserialize(FORMAT_1.replace("program 1", "program 2"))
 
 
+def outcome(program):
+    """What the interpreter gives on the sampler's inputs, or its complaint."""
+    scalars = {"n": 3, "m": 4, "scale": 2.0, "flip": True}
+    inputs = [torch.tensor([0.5, -1.0, 2.0]), torch.tensor([1, 0, 1, 2])]
+    try:
+        return repr(run(program, scalars, inputs))
+    except (LookupError, ValueError, RuntimeError) as error:
+        return type(error)
+
+
 def test_a_damaged_program_is_refused_or_sound():
-    draw, words, refused = random.Random(0), FORMAT_1.split(" "), 0
+    draw, words, refused, outcomes = random.Random(0), FORMAT_1.split(" "), 0, set()
+    intact = str(_C.Program.deserialize(FORMAT_1)).splitlines()
     for _ in range(3000):
         damaged = list(words)
         for _ in range(draw.choice([1, 1, 3])):
@@ -52,9 +64,15 @@ def test_a_damaged_program_is_refused_or_sound():
             program = _C.Program.deserialize(" ".join(damaged))
         except ValueError:
             refused += 1
-        else:
-            assert str(_C.Program.deserialize(program.serialize())) == str(program)
+            continue
+        reopened = _C.Program.deserialize(program.serialize())
+        assert str(reopened) == str(program)
+        changes = set(str(program).splitlines()) - set(intact)
+        if not re.search(r"\d{10}", " ".join(changes)):  # such a loop would never end
+            assert outcome(reopened) == outcome(program)
+            outcomes.add(outcome(program))
     assert 2000 < refused < 3000
+    assert IndexError in outcomes and sum(isinstance(found, str) for found in outcomes) > 10
     for length in range(0, len(FORMAT_1), 7):
         with pytest.raises(ValueError, match="damaged"):
             _C.Program.deserialize(FORMAT_1[:length])

@@ -60,7 +60,8 @@ class Trial:
         )
 
     def evaluate(self, inputs, jitter=0.0):
-        program, real = self.program, inputs[0].dtype
+        source = self.program.source.replace(") % (", ") % to.divisor(")
+        program, real = replace(self.program, source=source), inputs[0].dtype
         conversion = ".double()" if real == torch.float64 else ".float()"
         dtypes = {float: real, int: torch.int64, bool: torch.bool}
         return reference.evaluate(
@@ -131,10 +132,7 @@ class Trial:
 
         Without `can_raise`, as on CUDA where a fault ends the process, no fault is risked.
         """
-        try:
-            expected, faults = self.expected(), self.faults()
-        except reference.Undefined:
-            return "a division by an empty size"
+        expected, faults = self.expected(), self.faults()
         if faults and not can_raise:
             return min(faults)
         nearby = None
@@ -146,6 +144,10 @@ class Trial:
                 if not faults:
                     raise
                 return min(faults)
+            except RuntimeError as error:
+                if reference.DIVISION not in faults or "remainder by zero" not in str(error):
+                    raise
+                return reference.DIVISION
             for what, tensors in results.items():
                 for k, (got, want) in enumerate(zip(tensors, expected[what], strict=True)):
                     if mismatch(got, want, [], TOLERANCES[dtype]):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import torch_ops as to
 from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 from torch_ops.hosts import as_numpy
 
 lib = to.Library("on_numpy", sources=["../handwritten/sources/arithmetic.cpp"])
@@ -20,9 +21,9 @@ def assert_matches(op, inputs, seeds, outputs, gradients):
         assert_allclose(array, expected, rtol=1e-9, atol=1e-9, strict=True)
 
 
-@pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
-def test_each_workload_gives_pytorchs_values_and_gradients(workload, reference):
-    op = workload.define(lib)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_gives_pytorchs_values_and_gradients(name, reference):
+    op, workload = workload_op(name), WORKLOADS[name]
     assert_matches(op, *reference(workload.plain, workload.small))
     assert_matches(op, *reference(op, workload.small))
 

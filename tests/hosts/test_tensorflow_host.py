@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import torch_ops as to
 from benchmarks.workloads import WORKLOADS
+from tests.common import workload_op
 from torch_ops.hosts import as_tensorflow
 
 lib = to.Library("on_tensorflow")
@@ -39,9 +40,10 @@ def assert_matches(tf, mode, op, inputs, seeds, outputs, gradients):
 
 
 @pytest.mark.parametrize("mode", ["eager", "unknown_sizes"])
-@pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
-def test_each_workload_gives_pytorchs_values_and_gradients(tf, reference, workload, mode):
-    assert_matches(tf, mode, workload.define(lib), *reference(workload.plain, workload.small))
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_gives_pytorchs_values_and_gradients(tf, reference, name, mode):
+    workload = WORKLOADS[name]
+    assert_matches(tf, mode, workload_op(name), *reference(workload.plain, workload.small))
 
 
 @each_mode
