@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "derive/derive.h"
+#include "derive/restate.h"
 #include "derive/sweep.h"
 #include "ir/build.h"
 
@@ -83,6 +84,10 @@ Program normalize(const Program& traced) {
   rewrite(program, [](Value old, const Values& operands) {
     return old.kind() == Kind::Checked ? operands[0] : Value();
   });
+  if (program.format != Format::One) {
+    split_cases(program);
+    share_reductions(program);
+  }
   order_stores(program);
   drop_unused_buffers(program, false);
   return clone(program);

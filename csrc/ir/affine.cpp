@@ -134,10 +134,6 @@ std::optional<int64_t> fixed_extent(Value variable) {
   return extent.constant < 0 ? INT64_MAX : extent.constant;
 }
 
-bool is_axis(Value variable) {
-  const Value end = variable[1];
-  return variable[0].is_constant(0) && end.free_variables().empty() && !end.node().has_load &&
-         end.node().reduce_depth == 0;
-}
+bool is_axis(Value variable) { return variable[0].is_constant(0) && is_call_constant(variable[1]); }
 
 }  // namespace torch_ops

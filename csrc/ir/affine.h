@@ -33,6 +33,14 @@ inline bool is_folded_index(Value index) {
 // A variable's trip count, where that is a constant.
 std::optional<int64_t> fixed_extent(Value variable);
 
+// Loops of up to this many steps are always written out.
+inline constexpr int64_t kTinyExtent = 4;
+
+// Whether the value needs no loop and no tensor, so that a kernel knows it from the start.
+inline bool is_call_constant(Value value) {
+  return value.free_variables().empty() && !value.node().has_load && value.node().reduce_depth == 0;
+}
+
 // Whether `variable` runs from 0 to a bound that could be a buffer's extent.
 bool is_axis(Value variable);
 

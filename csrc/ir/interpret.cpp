@@ -108,14 +108,18 @@ Scalar merge(Combine combine, Type type, Scalar a, Scalar b) {
 class Interpreter {
  public:
   Interpreter(const Program& program, const std::vector<int64_t>& sizes,
-              const std::vector<Scalar>& attributes)
+              const std::vector<Scalar>& attributes, Counts& counts)
       : program_(program),
         sizes_(sizes),
         attributes_(attributes),
+        counts_(counts),
         slots_(program.graph->node_count()),
         arrays_(program.buffers.size()) {}
 
   std::vector<Array> run(const std::vector<std::vector<Scalar>>& inputs) {
+    for (const auto& [position, value] : program_.derived_attributes) {
+      attributes_.at(position) = evaluate(value);
+    }
     allocate(inputs);
     for (const Store& store : program_.stores) {
       for_each_point(store.domain, 0, [&] { execute(store); });
@@ -166,6 +170,7 @@ class Interpreter {
     const int64_t end = evaluate(variable[1]).integer;
     const Slot shadowed = slots_[variable.id()];
     for (int64_t index = begin; index < end; ++index) {
+      ++counts_.steps;
       slots_[variable.id()] = {integer(index), ++clock_};
       for_each_point(variables, axis + 1, visit);
     }
@@ -177,6 +182,7 @@ class Interpreter {
     if (store.is_check()) raise(store.fault, store.indices);
     const Scalar value = evaluate(store.value);
     if (Scalar* target = element(store.buffer, store.indices)) {
+      ++counts_.writes;
       *target = merge(store.combine, store.value.type(), *target, value);
     }
   }
@@ -249,6 +255,8 @@ class Interpreter {
   }
 
   Scalar compute(Value node) {
+    counts_.instructions += node.kind() == Kind::Apply ? 1 : 0;
+    counts_.loads += node.kind() == Kind::Load ? 1 : 0;
     switch (node.kind()) {
       case Kind::Constant:
         return node.type() == Type::Real ? real(node.real()) : integer(node.integer());
@@ -297,7 +305,8 @@ class Interpreter {
 
   const Program& program_;
   const std::vector<int64_t>& sizes_;
-  const std::vector<Scalar>& attributes_;
+  std::vector<Scalar> attributes_;
+  Counts& counts_;
   std::vector<Slot> slots_;
   std::vector<Array> arrays_;
   int64_t clock_ = 0;
@@ -307,12 +316,12 @@ class Interpreter {
 
 std::vector<Array> interpret(const Program& program, const std::vector<int64_t>& sizes,
                              const std::vector<Scalar>& attributes,
-                             const std::vector<std::vector<Scalar>>& inputs) {
+                             const std::vector<std::vector<Scalar>>& inputs, Counts& counts) {
   validate(program);
   if (sizes.size() != program.sizes.size() || attributes.size() != program.attributes.size()) {
     throw std::invalid_argument("expected a value for each size and attribute of the program");
   }
-  return Interpreter(program, sizes, attributes).run(inputs);
+  return Interpreter(program, sizes, attributes, counts).run(inputs);
 }
 
 }  // namespace torch_ops

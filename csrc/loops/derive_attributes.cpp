@@ -2,6 +2,7 @@
 // float32, it would be off by 1% for beta = 0.999999.
 #include <algorithm>
 
+#include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 #include "loops/lower.h"
@@ -16,9 +17,8 @@ std::unordered_set<Value> find_scalars(const Program& program) {
   for (const Value node : topological(program.roots())) {
     const Values& operands = node.operands();
     const bool is_argument = node.kind() == Kind::Size || node.kind() == Kind::Attribute;
-    const bool is_uniform =
-        node.free_variables().empty() && !node.node().has_load && node.node().reduce_depth == 0;
-    if (is_argument || (is_uniform && std::any_of(operands.begin(), operands.end(), is_scalar))) {
+    if (is_argument ||
+        (is_call_constant(node) && std::any_of(operands.begin(), operands.end(), is_scalar))) {
       scalars.insert(node);
     }
   }

@@ -128,11 +128,9 @@ std::vector<Store> take_pieces(Program& program) {
   return pieces;
 }
 
-// The value whose recomputation at each offset would cost the most, if that is worth a temporary.
-Value costliest_shared(const Program& program, const std::vector<Store*>& stores,
-                       const Stager& stager) {
-  std::map<Values, Values> values_by_offset;
-  Values shifting_loops;
+// The stores' values, by the offset at which an inverted store computes them.
+std::map<Values, Values> values_by_offset(const std::vector<Store*>& stores) {
+  std::map<Values, Values> values;
   for (const Store* store : stores) {
     Values offset;
     for (const Value index : store->indices) {
@@ -143,7 +141,16 @@ Value costliest_shared(const Program& program, const std::vector<Store*>& stores
         offset.push_back(index);
       }
     }
-    values_by_offset[offset].push_back(store->value);
+    values[offset].push_back(store->value);
+  }
+  return values;
+}
+
+// The value whose recomputation at each offset would cost the most, if that is worth a temporary.
+Value costliest_shared(const Program& program, const std::vector<Store*>& stores,
+                       const Stager& stager) {
+  Values shifting_loops;
+  for (const Store* store : stores) {
     if (const auto inverse = invert(program, *store)) {
       shifting_loops.insert(shifting_loops.end(), inverse->shifting_loops.begin(),
                             inverse->shifting_loops.end());
@@ -151,7 +158,7 @@ Value costliest_shared(const Program& program, const std::vector<Store*>& stores
   }
   std::map<Value, int64_t, std::function<bool(Value, Value)>> evaluations(
       [](Value a, Value b) { return b < a; });
-  for (const auto& entry : values_by_offset) {
+  for (const auto& entry : values_by_offset(stores)) {
     for (const Value node : topological(entry.second)) {
       const bool is_reused = std::any_of(shifting_loops.begin(), shifting_loops.end(),
                                          [node](Value loop) { return !node.uses(loop); });
@@ -175,6 +182,33 @@ Value costliest_shared(const Program& program, const std::vector<Store*>& stores
   return best;
 }
 
+// Whether the offsets would repeat more work than it costs to store every value.
+bool shares_too_much(const std::vector<Store*>& stores) {
+  Values all;
+  int64_t repeated = 0;
+  for (const auto& entry : values_by_offset(stores)) {
+    repeated += cost(entry.second);
+    all.insert(all.end(), entry.second.begin(), entry.second.end());
+  }
+  return repeated - cost(all) > kWorthStoring * static_cast<int64_t>(stores.size());
+}
+
+// Computes the terms together, each into a plane of one temporary. The stores only move them.
+void store_terms(Program& program, const std::vector<Store*>& stores, const Values& terms,
+                 std::vector<Store>& added) {
+  Graph& graph = *program.graph;
+  const Values& domain = stores[0]->domain;
+  Values shape = extents_of(domain);
+  shape.insert(shape.begin(), graph.integer(static_cast<int64_t>(terms.size())));
+  const int64_t buffer = program.add_buffer({"terms", Role::Temporary, Type::Real, shape});
+  for (size_t k = 0; k < terms.size(); ++k) {
+    Store& plane = added.emplace_back(program.assignment(buffer, domain, terms[k]));
+    plane.indices.insert(plane.indices.begin(), graph.integer(static_cast<int64_t>(k)));
+    stores[k]->value = program.load(buffer, plane.indices);
+    stores[k]->guard = graph.boolean(true);
+  }
+}
+
 void store_shared_values(Program& program) {
   std::map<Values, std::vector<Store*>> by_domain;
   for (Store& store : program.stores) {
@@ -183,17 +217,31 @@ void store_shared_values(Program& program) {
     }
   }
   Stager stager(program);
-  for (const auto& entry : by_domain) {
+  std::vector<Store> planes;
+  for (const auto& [domain, stores] : by_domain) {
+    std::vector<Store*> sums;
+    Values terms;
+    for (Store* store : stores) {
+      // The planes are stored together, so none may wait for another through a temporary.
+      const bool is_last = program.buffers[store->buffer].role == Role::Output;
+      if (is_last && store->combine == Combine::Add && store->value.type() == Type::Real &&
+          store->value.free_variables().size() == domain.size() && stager.fits(store->value)) {
+        sums.push_back(store);
+        terms.push_back(guarded_value(*store));
+      }
+    }
     for (int round = 0; round < kMostStoredValues; ++round) {
-      const Value shared = costliest_shared(program, entry.second, stager);
+      const Value shared = costliest_shared(program, stores, stager);
       if (!shared) break;
       const Value load = stager.stage(shared, "shared");
       Rewriter rewriter(*program.graph,
                         [=](Value old, const Values&) { return old == shared ? load : Value(); });
-      for (Store* store : entry.second) store->value = rewriter(store->value);
+      for (Store* store : stores) store->value = rewriter(store->value);
     }
+    if (shares_too_much(sums)) store_terms(program, sums, terms, planes);
   }
   stager.finish();
+  program.stores.insert(program.stores.end(), planes.begin(), planes.end());
 }
 
 }  // namespace

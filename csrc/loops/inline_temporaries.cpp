@@ -23,6 +23,12 @@ bool needs_own_nest(const Values& values) {
   });
 }
 
+// Whether it stays the same for more steps than a loop is split by.
+bool is_long_quotient(Value node) {
+  return node.is(Prim::FloorDiv) && node.type() == Type::Int && node.free_variables().size() == 1 &&
+         !short_divisor(node, node.free_variables()[0]);
+}
+
 class Inliner {
  public:
   explicit Inliner(Program& program) : program_(program), reads_(program.buffers.size()) {
@@ -49,7 +55,9 @@ class Inliner {
   static bool repeats(Value load, const Store& reader) {
     const Values& indices = load.operands();
     const auto is_irregular = [](Value index) {
-      return index.node().has_load || index.free_variables().size() > 1;
+      const Values parts = topological({index}, [](Value v) { return v.kind() != Kind::Variable; });
+      return index.node().has_load || index.free_variables().size() > 1 ||
+             std::any_of(parts.begin(), parts.end(), is_long_quotient);
     };
     return std::any_of(indices.begin(), indices.end(), is_irregular) ||
            std::any_of(reader.domain.begin(), reader.domain.end(),

@@ -26,6 +26,9 @@ void settle_rounding(Program& program);
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
 
+// Makes a window that slides start at 0, so that x[k] for i - 1 <= k < i + 2 is x[i + k - 1].
+void rebase_windows(Program& program);
+
 // Empties each loop whose length comes from data or attributes wherever its result is not used.
 void guard_ranges(Program& program, Target target);
 
@@ -38,6 +41,12 @@ void inline_temporaries(Program& program);
 // Gives a reduction a temporary, and so a loop nest of its own, if its results take no more
 // room than some tensor does.
 void hoist_reductions(Program& program);
+
+// Shortens the loops of a sum to the few steps where its terms count and its result is used.
+void skip_unused_sums(Program& program);
+
+// Makes two loops of one that indices divide into long pieces, as scale[i // 128] does.
+void split_axes(Program& program);
 
 // Turns add-stores at shifted indices into reads at the inverse ones, plus edge terms.
 void gather(Program& program);

@@ -112,6 +112,12 @@ class Settler {
     Form& form = entry->second;
     if (!is_new) return form;
     const std::vector<const Store*>& stores = writers_[buffer];
+    // `share_reductions` stages a reduction at some of its uses, which must still look like the
+    // rest.
+    if (stores.size() == 1 && stores[0]->combine == Combine::Set &&
+        stores[0]->value.kind() == Kind::Reduce) {
+      return form = forms_.at(stores[0]->value);
+    }
     form.is_nonnegative =
         !stores.empty() && std::all_of(stores.begin(), stores.end(), [this](const Store* store) {
           return forms_.at(store->value).is_nonnegative;

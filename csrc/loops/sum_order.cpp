@@ -9,7 +9,6 @@
 namespace torch_ops {
 namespace {
 
-constexpr int64_t kTinyExtent = 4;
 // Sums of up to this many terms are not worth sharing out.
 constexpr double kShortRow = 8;
 constexpr double kShortColumn = 32;

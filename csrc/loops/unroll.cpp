@@ -9,7 +9,6 @@
 namespace torch_ops {
 namespace {
 
-constexpr int64_t kTinyExtent = 4;
 constexpr int64_t kShortExtent = 8;
 constexpr int64_t kLongestTableAxis = 32;
 constexpr size_t kMostUnrolledNodes = 2048;

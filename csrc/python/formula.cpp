@@ -10,6 +10,7 @@
 #include "formula/transcript.h"
 #include "ir/interpret.h"
 #include "ir/print.h"
+#include "loops/access.h"
 #include "loops/lower.h"
 
 namespace py = pybind11;
@@ -230,9 +231,29 @@ Scalar scalar_of(py::handle number, Type type) {
   return type == Type::Real ? Scalar{number.cast<double>(), 0} : Scalar{0, number.cast<int64_t>()};
 }
 
-// Tensors are flat lists. Gives each output's shape, whether it is real, and its elements.
+// These two passes decide what a formula means, and not only how fast it runs.
+Program settled(const Program& program) {
+  Program result = clone(program);
+  settle_rounding(result);
+  guard_ranges(result, Target::Cpu);
+  return result;
+}
+
+Program lowered(const Program& program) {
+  Variant variant;
+  variant.compute = TORCH_OPS_FLOAT64;
+  for (const Role role : {Role::Input, Role::Output}) {
+    for (const int64_t id : program.buffers_with(role)) {
+      variant.tensors.push_back({computed_dtype(program.buffers[id].type, variant)});
+    }
+  }
+  return lower(program, variant, Target::Cpu);
+}
+
+// Tensors are flat lists. Gives each output's shape, whether it is real, and its elements. With
+// `counts` it runs the lowered program, and notes there what that cost.
 py::list interpret_lists(const Program& program, const py::dict& sizes, const py::dict& attributes,
-                         const py::list& inputs) {
+                         const py::list& inputs, const std::optional<py::dict>& counts) {
   std::vector<int64_t> extents;
   for (const std::string& name : program.sizes) {
     extents.push_back(sizes[py::str(name)].cast<int64_t>());
@@ -250,18 +271,23 @@ py::list interpret_lists(const Program& program, const py::dict& sizes, const py
     tensors.push_back(std::move(elements));
   }
   const std::vector<int64_t> outputs = program.buffers_with(Role::Output);
-  // These two passes decide what a formula means, and not only how fast it runs.
-  Program settled = clone(program);
-  settle_rounding(settled);
-  guard_ranges(settled, Target::Cpu);
+  const Program prepared = counts ? lowered(program) : settled(program);
+  scalars.resize(prepared.attributes.size());
+  Counts cost;
   py::list results;
-  for (const Array& array : interpret(settled, extents, scalars, tensors)) {
+  for (const Array& array : interpret(prepared, extents, scalars, tensors, cost)) {
     const Type type = program.buffers[outputs[results.size()]].type;
     py::list elements;
     for (const auto& [real, integer] : array.elements) {
       elements.append(type == Type::Real ? py::cast(real) : py::cast(integer));
     }
     results.append(py::make_tuple(array.shape, type == Type::Real, elements));
+  }
+  if (counts) {
+    (*counts)["steps"] = cost.steps;
+    (*counts)["instructions"] = cost.instructions;
+    (*counts)["loads"] = cost.loads;
+    (*counts)["writes"] = cost.writes;
   }
   return results;
 }

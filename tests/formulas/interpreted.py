@@ -12,9 +12,10 @@ INPUT = 0  # the kind of a derivative's input that is neither a gradient nor a t
 
 class Interpreted(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, program, scalars, *inputs):
-        outputs = run(program, scalars, inputs)
-        ctx.program, ctx.scalars = program, scalars
+    def forward(ctx, program, setting, *inputs):
+        scalars, counts = setting
+        outputs = run(program, scalars, inputs, counts)
+        ctx.program, ctx.setting = program, setting
         ctx.save_for_backward(*inputs)
         ctx.save_for_forward(*inputs)
         ctx.set_materialize_grads(False)
@@ -29,7 +30,7 @@ class Interpreted(torch.autograd.Function):
         return None, None, *(next(found) if wanted else None for wanted in needed)
 
     @staticmethod
-    def jvp(ctx, _program, _scalars, *tangents):
+    def jvp(ctx, _program, _setting, *tangents):
         derivative = ctx.program.jvp([tangent is not None for tangent in tangents])
         found = Interpreted.derived(ctx, *derivative, tangents)
         return tuple(next(found) if real else None for real in ctx.real)
@@ -37,20 +38,28 @@ class Interpreted(torch.autograd.Function):
     @staticmethod
     def derived(ctx, program, origins, seeds):
         inputs = [(ctx.saved_tensors if kind == INPUT else seeds)[k] for kind, k in origins]
-        return iter(Interpreted.apply(program, ctx.scalars, *inputs))
+        return iter(Interpreted.apply(program, ctx.setting, *inputs))
 
 
-def run(program, scalars, inputs):
-    results = program.interpret(scalars, scalars, [x.flatten().tolist() for x in inputs])
+def run(program, scalars, inputs, counts=None):
+    cost = None if counts is None else {}
+    results = program.interpret(scalars, scalars, [x.flatten().tolist() for x in inputs], cost)
+    if cost:
+        counts.update(cost)
     return tuple(
         torch.tensor(elements, dtype=torch.float64 if is_real else torch.int64).view(shape)
         for shape, is_real, elements in results
     )
 
 
-def interpreted(op, function, boundary, sizes):
-    """`op`, which `function` defines, for one batch element of those sizes."""
+def interpreted(op, function, boundary, sizes, counts=None):
+    """`op`, which `function` defines, for one batch element of those sizes.
+
+    Given a Counter, it runs the lowered programs, and adds there what they cost.
+    """
     program = trace(function, op._definition.signature, boundary).normalize()
     stored = type(program).deserialize(program.serialize())
     assert stored.serialize() == program.serialize()
-    return lambda *inputs, **attributes: Interpreted.apply(stored, sizes | attributes, *inputs)
+    return lambda *inputs, **attributes: Interpreted.apply(
+        stored, (sizes | attributes, counts), *inputs
+    )

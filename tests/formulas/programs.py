@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from .expressions import BINARY, RULES, UNARY, Expressions, Index, Scope, Tensor, head, listed
+from .expressions import BINARY, RULES, UNARY, Index, Scope, Tensor, head, listed
+from .idioms import IDIOMS, Idioms
 
 ATTRIBUTES = {"alpha": "float", "shift": "int", "flag": "bool"}
 # Each has a value or a slope that is not finite at 0 or below.
@@ -47,7 +48,7 @@ class RandomProgram:
         return f'@lib.formula("{self.shapes}", boundary={self.boundary})\n{self.source}'
 
 
-class Generator(Expressions):
+class Generator(Idioms):
     def short_stage(self, scope):
         """A stage with axes shorter than the loops that write and read it."""
         along = self.usually(*scope.tensors).axes or self.axes(2)
@@ -193,7 +194,9 @@ class Generator(Expressions):
             text = f"({self.pick(*BINARY).format(*self.random.sample([text, part], 2))})"
         return Tensor("out", axes, "real", (), batched), f"{head(indices)} {text}"
 
-    def program(self, name):
+    def program(self, name, has_idiom):
+        if has_idiom:
+            self.favoured, self.regular = [], self.chance(0.8)
         inputs = self.inputs()
         parameters = [t.name for t in inputs] + [f"{a}: {kind}" for a, kind in ATTRIBUTES.items()]
         lines = [f"def {name}({', '.join(parameters)}):"]
@@ -215,6 +218,7 @@ class Generator(Expressions):
             needs += [tensor] * (form in ("chain", "short"))
         batched = any(tensor.batched for tensor in inputs)
         outputs = [self.favouring_output(scope, needs, batched)] if self.favoured or needs else []
+        outputs += [self.idiom_output(self.pick(*IDIOMS), scope, batched)] if has_idiom else []
         count = self.pick(0, 0, 0, 1) if outputs else self.pick(1, 1, 2)
         outputs += [self.output(scope, stages, batched) for _ in range(count)]
         lines += ["    return (", *(f"        {text}," for _, text in outputs), "    )"]
@@ -224,4 +228,4 @@ class Generator(Expressions):
 
 
 def random_program(seed):
-    return Generator(seed).program(f"program{seed}")
+    return Generator(seed).program(f"program{seed}", has_idiom=seed % 11 in (4, 8))

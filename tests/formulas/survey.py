@@ -30,7 +30,9 @@ def in_the_interpreter(seed):
         program, seed, points=150, lengths=(1, 2, 3, 4, 5), batched=False, exact_in=torch.float64
     )
     function = program.function(to)
-    yield trial.check(interpreted(program.define(lib), function, program.boundary, trial.sizes))
+    op = program.define(lib)
+    for counts in (None, Counter()):  # as derived, then as lowered
+        yield trial.check(interpreted(op, function, program.boundary, trial.sizes, counts))
 
 
 def as_kernels(seed, device, points, can_raise):

@@ -6,6 +6,7 @@ The source of a failing program is printed. `survey.py` runs any range of seeds 
 import pytest
 
 from tests.formulas.expressions import MOTIFS
+from tests.formulas.idioms import IDIOMS
 from tests.formulas.programs import random_program
 from tests.formulas.survey import survey_as_kernels, survey_in_the_interpreter
 
@@ -13,6 +14,7 @@ from tests.formulas.survey import survey_as_kernels, survey_in_the_interpreter
 # 16 a NaN behind a linear stage, 60 and 77 a sum that differed from itself, 78 and 95 the gradient
 # of an extreme of sums. 342 crashed GCC under SSE2.
 QUICK_KERNELS = [(0, 2, 3, 9, 13, 14), (16, 42, 60, 77, 78, 95, 342)]
+QUICK_IDIOMS = (8, 30, 59, 63, 85, 147)
 
 
 def slow(first, end, step):
@@ -36,7 +38,9 @@ def test_derivatives_in_the_interpreter(seeds, capsys):
     assert_passed(survey_in_the_interpreter(seeds), capsys)
 
 
-@pytest.mark.parametrize("seeds", [*QUICK_KERNELS, *slow(0, 500, 20)], ids=first_and_last)
+@pytest.mark.parametrize(
+    "seeds", [*QUICK_KERNELS, QUICK_IDIOMS, *slow(0, 500, 20)], ids=first_and_last
+)
 def test_kernels(seeds, device, capsys):
     assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
 
@@ -44,3 +48,4 @@ def test_kernels(seeds, device, capsys):
 def test_the_quick_kernels_have_every_motif():
     programs = [random_program(seed) for seeds in QUICK_KERNELS for seed in seeds]
     assert set().union(*(program.motifs for program in programs)) == set(MOTIFS)
+    assert set().union(*(random_program(seed).motifs for seed in QUICK_IDIOMS)) >= set(IDIOMS)
