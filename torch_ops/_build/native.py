@@ -28,9 +28,8 @@ STAMP = "_C.json"
 BUILD_FOLDER = "build/native"  # in a checkout; `make build` and `setup.py` share its objects
 
 _FREE_OF_PYTORCH = ("signature", "ir", "formula", "derive", "loops", "cpu", "cuda", "definition", "runtime")
-_PRECOMPILED_SOURCE = "csrc/hosts/torch/precompiled.h"
-_PRECOMPILED = "precompiled.h.gch"
-# No two builds of a precompiled header have the same bytes, so ccache is given a checksum for it.
+# The bindings have none: their time goes to instantiating templates, and one made them slower.
+_HEADERS = {"core": "csrc/signature/precompiled.h", "host": "csrc/hosts/torch/precompiled.h"}
 _CCACHE_SETTINGS = ["CCACHE_SLOPPINESS=pch_defines,time_macros", "CCACHE_PCH_EXTSUM=1"]
 _CFLAGS = ["-fPIC", "-pipe", "-Wall", "-fno-semantic-interposition", "-Icsrc", "-Icsrc/include"]
 
@@ -53,33 +52,35 @@ def sources_of(*parts: str) -> list[str]:
     return sorted(str(path.relative_to(SOURCES.parent)) for path in paths)
 
 
-def _torch_host_steps() -> tuple[Step, list[Step]]:
-    """The step that precompiles PyTorch's headers, and those that use the result."""
-    flags = ["-O2", *torch_cflags()]
-    (header,) = compile_steps([_PRECOMPILED_SOURCE], [*flags, "-x", "c++-header"])
-    flags += ["-include", _PRECOMPILED.removesuffix(".gch")]
-    flags += ["-fpch-preprocess"] if is_gcc(header.tool) else []
-    tool = ["env", *_CCACHE_SETTINGS, *header.tool]
-    steps = compile_steps(sources_of("hosts/torch"), flags)
-    return (
-        replace(header, output=_PRECOMPILED, tool=tool),
-        [replace(step, tool=tool, after=[_PRECOMPILED]) for step in steps],
-    )
+def _steps_with_header(name: str, sources: Sequence[str], flags: Sequence[str]) -> list[Step]:
+    """The step that precompiles one of `_HEADERS`, then those that compile `sources` with it."""
+    (header,) = compile_steps([_HEADERS[name]], [*flags, "-x", "c++-header"])
+    tool, output = ["env", *_CCACHE_SETTINGS, *header.tool], f"{name}.h.gch"
+    using = ["-include", f"{name}.h", *(["-fpch-preprocess"] if is_gcc(header.tool) else [])]
+    steps = compile_steps(sources, [*flags, *using])
+    return [
+        replace(header, output=output, tool=tool),
+        *(replace(step, tool=tool, after=[output]) for step in steps),
+    ]
 
 
-def _precompiled_checksum() -> dict[str, str]:
-    facts = [torch_build(), (SOURCES.parent / _PRECOMPILED_SOURCE).read_text()]
-    return {f"{_PRECOMPILED}.sum": json.dumps(facts)}
+def _header_checksums() -> dict[str, str]:
+    """No two builds of a precompiled header have the same bytes, so ccache reads these instead."""
+    return {
+        f"{name}.h.gch.sum": json.dumps(
+            [None if name == "core" else torch_build(), (SOURCES.parent / file).read_text()]
+        )
+        for name, file in _HEADERS.items()
+    }
 
 
 def native_steps() -> list[Step]:
     # These flags name no PyTorch, so ccache keeps the objects across its versions.
-    core = compile_steps(sources_of(*_FREE_OF_PYTORCH), ["-O2", "-std=c++17"])
-    header, host = _torch_host_steps()
-    core += host
+    core = _steps_with_header("core", sources_of(*_FREE_OF_PYTORCH), ["-O2", "-std=c++17"])
+    host = _steps_with_header("host", sources_of("hosts/torch"), ["-O2", *torch_cflags()])
     library = link_step(
         LIBRARY,
-        core,
+        [*core[1:], *host[1:]],
         ["-shared", f"-Wl,-soname,{LIBRARY}", *torch_ldflags(), "-ldl", "-Wl,-z,defs"],
     )
     bindings = compile_steps(
@@ -91,7 +92,7 @@ def native_steps() -> list[Step]:
         [*bindings, library],
         ["-shared", "-Wl,-rpath,$ORIGIN", *torch_ldflags(python=True)],
     )
-    return [header, *bindings, *core, library, module]
+    return [*host, *bindings, *core, library, module]
 
 
 def _build_in_cache(reason: str) -> Path:
@@ -101,7 +102,7 @@ def _build_in_cache(reason: str) -> Path:
         subject=f"the torch-ops runtime for PyTorch {torch_build()['version']}",
         steps=native_steps(),
         sources=sorted(str(path) for path in SOURCES.rglob("*") if path.is_file()),
-        generated=_precompiled_checksum(),
+        generated=_header_checksums(),
         links={"csrc": SOURCES},
         tied_to=binary_interface(),
         notice=f"{reason}. Building its runtime again, once; this takes a few minutes.",
@@ -147,7 +148,7 @@ def build_incrementally(folder: Path, steps: Sequence[Step], targets: Sequence[s
     (folder / "csrc").unlink(missing_ok=True)
     (folder / "csrc").symlink_to(SOURCES)
     write_ninja(folder, steps, incremental=True)
-    for name, text in _precompiled_checksum().items():
+    for name, text in _header_checksums().items():
         (folder / name).write_text(text)
     subprocess.run([*ninja_command(folder), *targets], check=True)
 
