@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 import cold_build
+import layouts
 import limits
 import specialists
 import speed
@@ -18,6 +19,7 @@ SECTIONS = {
     "held-out": speed.held_out,
     "tuning": speed.tuning,
     "cliffs": speed.cliffs,
+    "layouts": layouts.layouts,
     "specialists": specialists.specialists,
     "bandwidth": limits.bandwidth,
     "memory": limits.memory,

@@ -21,15 +21,21 @@ __all__: list[str] = [
     "define",
     "digest",
     "embed",
+    "is_dtype",
     "list_kernels",
     "load_kernels",
+    "lost_gradient",
     "make_entry",
     "name_with_float_tensors",
+    "plan_formula",
     "set_observing",
+    "skip_call_frame",
 ]
 
 class Parameter:
     def __init__(self, arg0: str, arg1: str, arg2: typing.Any, arg3: bool) -> None: ...
+    @property
+    def expected(self) -> str: ...
     @property
     def index(self) -> int: ...
     @property
@@ -199,7 +205,13 @@ class Definition:
     @staticmethod
     def deserialize(arg0: str) -> Definition: ...
     @staticmethod
-    def formula(arg0: str, arg1: str, arg2: Signature, arg3: TracedProgram) -> Definition: ...
+    def formula(
+        name: str,
+        file: str,
+        signature: Signature,
+        traced: TracedProgram,
+        follows_input: bool = False,
+    ) -> Definition: ...
     @staticmethod
     def kernel(
         arg0: str,
@@ -246,11 +258,17 @@ class KernelSpec:
     @property
     def dtypes(self) -> list[str]: ...
     @property
+    def fixed_sizes(self) -> list[int]: ...
+    @property
     def format_1_key(self) -> str: ...
+    @property
+    def is_tailored(self) -> bool: ...
     @property
     def key(self) -> str: ...
     @property
     def name(self) -> str: ...
+    @property
+    def orders(self) -> list[list[int]]: ...
     @property
     def reads_and_writes(self) -> tuple[str, str]: ...
     @property
@@ -264,6 +282,18 @@ class HostOperation:
     def call_numpy(
         self, arg0: typing.SupportsInt | typing.SupportsIndex, arg1: tuple, arg2: list
     ) -> typing.Any: ...
+    def gradient_owners(
+        self,
+        arg0: collections.abc.Sequence[str | None],
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+    ) -> list[int]: ...
+    def number_dtype(
+        self,
+        arg0: collections.abc.Sequence[tuple[str, typing.SupportsInt | typing.SupportsIndex]],
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+        arg2: str,
+        arg3: str,
+    ) -> str: ...
     def promoted_dtypes(
         self, arg0: collections.abc.Sequence[tuple[str, typing.SupportsInt | typing.SupportsIndex]]
     ) -> list[str]: ...
@@ -281,6 +311,7 @@ def check_boundaries(arg0: collections.abc.Sequence[typing.Any]) -> None: ...
 def define(arg0: Definition) -> str: ...
 def digest(arg0: bytes) -> str: ...
 def embed(arg0: typing.Any) -> None: ...
+def is_dtype(arg0: str) -> bool: ...
 def list_kernels(
     definition: Definition,
     device: str,
@@ -290,8 +321,21 @@ def list_kernels(
     for_wheel: bool = False,
 ) -> list[KernelSpec]: ...
 def load_kernels(arg0: str) -> None: ...
+def lost_gradient(arg0: typing.SupportsInt | typing.SupportsIndex) -> str: ...
 def make_entry(arg0: str, arg1: typing.Any, arg2: dict) -> typing.Any: ...
 def name_with_float_tensors(arg0: Definition) -> str: ...
+def plan_formula(
+    arg0: Definition,
+    arg1: collections.abc.Sequence[
+        tuple[
+            collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+            collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+            str,
+        ]
+    ],
+    arg2: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+) -> tuple[KernelSpec, list[int]]: ...
 def set_observing(arg0: bool) -> None: ...
+def skip_call_frame(arg0: type) -> None: ...
 
 OPEN_OPERATION: int

@@ -1,5 +1,7 @@
 """What the runtime calls in Python, through csrc/python/embedder.cpp."""
 
+from ._build import BuildError
+from ._build.cache import is_set
 from ._core.loader import _C
 from ._kernels.builder import current_builder
 from ._kernels.handwritten.edits import follow_edits
@@ -24,6 +26,11 @@ __all__ = [
 
 
 def build_kernel(spec: _C.KernelSpec) -> None:
-    current_builder().build(spec)
+    try:
+        current_builder().build(spec)
+    except BuildError:
+        # The runtime then asks for the general kernel, which a smaller call may have cached.
+        if not (spec.is_tailored and is_set("TORCH_OPS_NO_JIT")):
+            raise
     if not spec.definition.is_formula:
         follow_edits(spec.definition.name.partition("::")[0])

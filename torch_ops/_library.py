@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -95,13 +95,17 @@ class Library:
         boundary: Any = None,
         dtypes: Iterable[torch.dtype] | None = None,
         name: str | None = None,
+        layout: Literal["input"] | None = None,
     ) -> Any:
         """Decorates a function of traced values. With no `shapes` it is pointwise.
 
-        The operator has the function's name, unless `name` gives another.
+        The operator has the function's name, unless `name` gives another. With `layout="input"`
+        each output has the memory order of the first input of its rank, such as channels-last.
         """
+        if layout not in (None, "input"):
+            raise ValueError(f'layout= is "input" or None, but got {layout!r}')
         if callable(shapes):
-            return self.formula(boundary=boundary, dtypes=dtypes, name=name)(shapes)
+            return self.formula(boundary=boundary, dtypes=dtypes, name=name, layout=layout)(shapes)
 
         def define(function: Callable[..., Any]) -> Op:
             qualified = self._qualify(function, name)
@@ -111,7 +115,9 @@ class Library:
             program = _formula.trace(function, signature, boundary)
             origin = Origin.of(function, name is not None)
             place = _printable(f"{origin.file}:{origin.line}")
-            definition = _C.Definition.formula(qualified, place, signature, program)
+            definition = _C.Definition.formula(
+                qualified, place, signature, program, follows_input=layout == "input"
+            )
             generated = GeneratedKernel(self.verbose)
             return self._add(definition, generated, function, origin)
 

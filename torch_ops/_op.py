@@ -44,6 +44,7 @@ class Op:
         return self._record.definition
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Outside torch.compile, `skip_call_frame` makes calls go straight to `_entry`.
         if is_dynamo_compiling():
             return dynamo.call(self._parameters, args, kwargs)
         return self._entry(args, kwargs)
@@ -131,6 +132,9 @@ class Op:
         except RuntimeError as limit:
             return f"gradient: {limit}"
         return f"gradient:\n{gradient}" if gradient else "gradient: none"
+
+
+_C.skip_call_frame(Op)
 
 
 def record_behind(op: object, caller: str) -> OperatorRecord:

@@ -49,8 +49,9 @@ void check_agreement(const Signature& signature, const Program& program) {
 
 Definition::Pointer Definition::formula(std::string name, std::string file,
                                         const Signature& signature, Program program,
-                                        std::string transcript) {
+                                        std::string transcript, OutputLayout layout) {
   Definition definition;
+  definition.output_layout_ = layout;
   definition.transcript_ = std::move(transcript);
   definition.name_ = std::move(name);
   definition.file_ = std::move(file);
@@ -118,7 +119,7 @@ Definition::Pointer Definition::in_format_1() const {
                    format() == Format::One
                        ? format1::as_traced(routine_->program())
                        : normalize(replay(signature_, transcript_, Format::One)),
-                   "");
+                   "", output_layout_);
   });
   return plain->with_backward(backward_);
 }

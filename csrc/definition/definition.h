@@ -30,6 +30,12 @@ struct BackwardRule {
   std::string name;  // the operator's qualified name, or a digest of the function
 };
 
+// The memory order of a formula's outputs.
+enum class OutputLayout : uint8_t {
+  Default,  // the named axes innermost and row-major
+  Input,    // as the inputs of their rank
+};
+
 class Definition {
  public:
   using Pointer = std::shared_ptr<const Definition>;
@@ -39,7 +45,8 @@ class Definition {
   // A formula's program is normalised, and was built from `transcript`, which only format 1 lacks.
   // If its signature has no shapes, it becomes pointwise, with the program's outputs.
   static Pointer formula(std::string name, std::string file, const Signature& signature,
-                         Program program, std::string transcript);
+                         Program program, std::string transcript,
+                         OutputLayout layout = OutputLayout::Default);
   static Pointer kernel(std::string name, std::string file, Signature signature,
                         KernelDescription description);
   Pointer with_backward(BackwardRule rule) const;
@@ -53,6 +60,7 @@ class Definition {
   const Signature& signature() const { return signature_; }
   const Routine* routine() const { return routine_.get(); }  // null unless it is a formula
   const KernelDescription& description() const { return description_; }
+  OutputLayout output_layout() const { return output_layout_; }
   const BackwardRule& backward() const { return backward_; }
   const std::vector<Operand>& operands() const { return operands_; }  // inputs, then outputs
 
@@ -60,7 +68,7 @@ class Definition {
   const std::string& code_hash() const { return code_hash_; }  // nor the backward
 
   // What a wheel's kernels must have been built from. For a formula, that leaves out its name, its
-  // defaults and its dtypes.
+  // defaults, its dtypes and its layout.
   const std::string& fingerprint() const { return fingerprint_; }
 
   // Hand-written kernels are stored alike in both, and count as format 1.
@@ -82,6 +90,7 @@ class Definition {
   Signature signature_;
   std::shared_ptr<const Routine> routine_;
   KernelDescription description_;
+  OutputLayout output_layout_ = OutputLayout::Default;
   BackwardRule backward_;
   std::vector<Operand> operands_;
   std::string hash_, code_hash_, fingerprint_;

@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::string_view kTitle = "torch-ops definition";
 constexpr int64_t kLatestFormat = 2;
+// A formula's only property. One without it has the bytes, and so the hash, that it always had.
+constexpr const char* kLayout = "layout";
 
 // Writer and Reader have the same members, so that `transfer` states the format once.
 class Writer {
@@ -138,7 +140,7 @@ void transfer(Archive& archive, Parameter& parameter) {
   transfer(archive, parameter.name);
   transfer(archive, parameter.type);
   transfer(archive, parameter.mutated);
-  if (transfer_presence(archive, parameter.default_value, blank_value(parameter.type))) {
+  if (transfer_presence(archive, parameter.default_value, row_of(parameter.type).blank)) {
     std::visit([&](auto& value) { transfer(archive, value); }, *parameter.default_value);
   }
 }
@@ -175,6 +177,7 @@ void transfer(Archive& archive, Code& code) {
 std::string Definition::serialize_code() const {
   Code code{name_, signature_.declaration, transcript_, description_};
   if (routine_ && format() == Format::One) code.formula = torch_ops::serialize(routine_->program());
+  if (output_layout_ == OutputLayout::Input) code.description.properties[kLayout] = "input";
   Writer writer;
   transfer(writer, code);
   return writer.text;
@@ -210,14 +213,16 @@ Definition::Pointer Definition::deserialize(std::string_view text) {
   if (code.formula.empty()) {
     return kernel(code.name, file, signature, code.description)->with_backward(rule);
   }
+  const OutputLayout layout =
+      code.description.properties.count(kLayout) != 0 ? OutputLayout::Input : OutputLayout::Default;
   if (is_transcript(code.formula)) {
     Program program = normalize(replay(signature, code.formula, Format::Two));
-    return formula(code.name, file, signature, std::move(program), code.formula)
+    return formula(code.name, file, signature, std::move(program), code.formula, layout)
         ->with_backward(rule);
   }
   Program program = torch_ops::deserialize(code.formula);
   program.format = Format::One;
-  return formula(code.name, file, signature, std::move(program), "")->with_backward(rule);
+  return formula(code.name, file, signature, std::move(program), "", layout)->with_backward(rule);
 }
 
 }  // namespace torch_ops

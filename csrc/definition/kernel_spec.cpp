@@ -82,7 +82,9 @@ std::string KernelSpec::key() const {
     text.append(":").append(dtype_name(tensor.dtype));
     if (!routine) continue;
     text += "." + std::to_string(tensor.batch_axes) + "." + std::to_string(tensor.constant_axes);
+    for (const int axis : tensor.order) text += "-" + std::to_string(axis);
   }
+  for (const int64_t size : variant.fixed_sizes) text += "=" + std::to_string(size);
   return text;
 }
 

@@ -201,8 +201,16 @@ torch_ops_dtype stored_dtype(const Program& program, const Variant& variant, int
 
 bool is_batch_variable(const Program& program, const Variant& variant, Value variable) {
   const Value end = variable[1];
-  return end.kind() == Kind::Size &&
-         end.integer() + variant.batch_rank >= static_cast<int64_t>(program.sizes.size());
+  if (end.kind() != Kind::Size) return false;
+  const int64_t axis =
+      end.integer() + variant.batch_rank - static_cast<int64_t>(program.sizes.size());
+  const auto has_it_inside = [axis](const TensorLayout& tensor) {
+    if (tensor.order.empty() || (tensor.batch_axes >> axis & 1) == 0) return false;
+    // Batch axes keep their own order, so one that has moved has passed a named axis.
+    const int own = __builtin_popcountll(tensor.batch_axes & ((uint64_t{1} << axis) - 1));
+    return tensor.order[own] != own;
+  };
+  return axis >= 0 && std::none_of(variant.tensors.begin(), variant.tensors.end(), has_it_inside);
 }
 
 }  // namespace torch_ops

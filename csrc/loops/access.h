@@ -84,6 +84,8 @@ std::optional<size_t> tensor_position(const Program& program, int64_t buffer);
 torch_ops_dtype computed_dtype(Type type, const Variant& variant);
 torch_ops_dtype stored_dtype(const Program& program, const Variant& variant, int64_t buffer);
 
+// Whether it runs over a batch axis that may well have one element. An axis that is inside a named
+// one in memory, as the channels of a channels-last image are, does not count.
 bool is_batch_variable(const Program& program, const Variant& variant, Value variable);
 
 }  // namespace torch_ops

@@ -26,6 +26,16 @@ void settle_rounding(Program& program);
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
 
+// Permutes each tensor's axes into the variant's memory order, so that every buffer is row-major.
+// Loops and the axes of temporaries are ordered to match.
+void follow_memory_order(Program& program, const Variant& variant);
+
+// Replaces the sizes that the variant fixes by constants.
+void fix_sizes(Program& program, const Variant& variant);
+
+// Removes the buffers' axes of constant length 1, so that a column [n, 1] is a contiguous row.
+void drop_unit_axes(Program& program);
+
 // Makes a window that slides start at 0, so that x[k] for i - 1 <= k < i + 2 is x[i + k - 1].
 void rebase_windows(Program& program);
 

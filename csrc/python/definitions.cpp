@@ -1,9 +1,6 @@
 // Signatures, definitions and the kernels that they need.
 #include <pybind11/stl.h>
 
-#include <algorithm>
-#include <array>
-
 #include "cpu/emit.h"
 #include "cuda/emit.h"
 #include "definition/format1/format1.h"
@@ -26,15 +23,11 @@ Held held(const Definition::Pointer& definition) {
   return std::const_pointer_cast<Definition>(definition);
 }
 
-// In the order of ParameterType.
-constexpr std::array<std::string_view, 9> kTypeNames{
-    "Tensor", "OptionalTensor", "TensorList", "Float",    "Int",
-    "Bool",   "String",         "IntList",    "FloatList"};
-
 ParameterType type_named(std::string_view name) {
-  const auto* found = std::find(kTypeNames.begin(), kTypeNames.end(), name);
-  if (found == kTypeNames.end()) throw py::value_error("unknown type " + std::string(name));
-  return static_cast<ParameterType>(found - kTypeNames.begin());
+  for (const ParameterTypeRow& row : parameter_types()) {
+    if (row.name == name) return row.type;
+  }
+  throw py::value_error("unknown type " + std::string(name));
 }
 
 std::vector<DType> dtypes_named(const std::vector<std::string>& names) {
@@ -57,7 +50,7 @@ Parameter make_parameter(std::string name, std::string_view type, py::handle giv
   if (parameter.is_tensor() || given.is_none()) return parameter;
   try {
     std::visit([&](auto& value) { value = given.cast<std::decay_t<decltype(value)>>(); },
-               parameter.default_value.emplace(blank_value(parameter.type)));
+               parameter.default_value.emplace(row_of(parameter.type).blank));
   } catch (const py::cast_error&) {
     throw py::type_error("the default of '" + parameter.name + "', " +
                          std::string(py::repr(given)) + ", does not fit its annotation");
@@ -74,10 +67,11 @@ Signature make_signature(std::vector<Parameter> parameters, std::optional<std::s
 }
 
 Held make_formula(std::string name, std::string file, const Signature& signature,
-                  const TracedProgram& traced) {
+                  const TracedProgram& traced, bool follows_input) {
   try {
     return held(Definition::formula(std::move(name), std::move(file), signature, normalize(traced),
-                                    traced.transcript));
+                                    traced.transcript,
+                                    follows_input ? OutputLayout::Input : OutputLayout::Default));
   } catch (const LimitError& error) {
     throw py::value_error(error.what());
   }
@@ -115,7 +109,8 @@ std::optional<std::string> describe_gradient(const Definition& definition) {
 
 void bind_definition(py::module_& module) {
   py::class_<Definition, Held>(module, "Definition")
-      .def_static("formula", &make_formula)
+      .def_static("formula", &make_formula, py::arg("name"), py::arg("file"), py::arg("signature"),
+                  py::arg("traced"), py::arg("follows_input") = false)
       .def_static("kernel", &make_kernel)
       .def_static("deserialize",
                   [](const std::string& text) { return held(Definition::deserialize(text)); })
@@ -184,6 +179,19 @@ void bind_kernels(py::module_& module) {
                                if (self.routine == nullptr) return self.key();
                                return format1::kernel_key(*self.routine, self.variant, self.device);
                              })
+      .def_property_readonly("is_tailored",
+                             [](const KernelSpec& self) { return is_tailored(self.variant); })
+      .def_property_readonly("fixed_sizes",
+                             [](const KernelSpec& self) { return self.variant.fixed_sizes; })
+      .def_property_readonly("orders",
+                             [](const KernelSpec& self) {
+                               std::vector<std::vector<int>> orders;
+                               orders.reserve(self.variant.tensors.size());
+                               for (const TensorLayout& tensor : self.variant.tensors) {
+                                 orders.push_back(tensor.order);
+                               }
+                               return orders;
+                             })
       .def_readonly("wheel_name", &KernelSpec::wheel_name)
       .def_property_readonly("reads_and_writes",
                              [](const KernelSpec& self) {
@@ -228,8 +236,9 @@ void bind_signature(py::module_& module) {
       .def_readonly("index", &Parameter::index)
       .def_readonly("mutated", &Parameter::mutated)
       .def_property_readonly("is_tensor", &Parameter::is_tensor)
-      .def_property_readonly(
-          "type", [](const Parameter& self) { return kTypeNames[static_cast<int>(self.type)]; });
+      .def_property_readonly("type", [](const Parameter& self) { return row_of(self.type).name; })
+      .def_property_readonly("expected",
+                             [](const Parameter& self) { return row_of(self.type).expected; });
 
   py::class_<TensorSpec>(module, "TensorSpec")
       .def_readonly("name", &TensorSpec::name)

@@ -107,18 +107,14 @@ Value read(ParameterType type, PyObject* object) {
 }
 
 std::string mismatch(const Parameter& parameter, PyObject* object) {
-  // In the order of ParameterType.
-  constexpr const char* kExpected[] = {"a tensor", "a tensor or None",  "a list of tensors",
-                                       "a float",  "an int of 64 bits", "a bool",
-                                       "a str",    "a list of ints",    "a list of floats"};
   const bool is_tensor = THPVariable_Check(object);
   const std::string given =
       is_tensor
           ? "a tensor"
           : py::module_::import("reprlib").attr("repr")(py::handle(object)).cast<std::string>();
   const bool could_be_tensor = is_tensor && parameter.type == ParameterType::Float;
-  return c10::str("expected ", kExpected[static_cast<int>(parameter.type)], " for '",
-                  parameter.name, "', but got ", given,
+  return c10::str("expected ", row_of(parameter.type).expected, " for '", parameter.name,
+                  "', but got ", given,
                   could_be_tensor ? "; drop the annotation to make it a tensor, which can have a "
                                     "gradient, or pass its .item()"
                                   : "");
@@ -268,12 +264,33 @@ py::object make_entry(const std::string& registered_name, py::object overload, p
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, self.ptr()));
 }
 
+ternaryfunc call_in_python = nullptr;
+
+// `Op.__call__` without its Python frame, which is a sixth of a small call. Dynamo sees only
+// frames, so while it watches them the method runs after all.
+PyObject* call_natively(PyObject* op, PyObject* positional, PyObject* keywords) {
+  if (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault) {
+    return call_in_python(op, positional, keywords);
+  }
+  static PyObject* const name = PyUnicode_InternFromString("_entry");
+  static PyObject* const no_keywords = PyDict_New();
+  const auto entry = py::reinterpret_steal<py::object>(PyObject_GetAttr(op, name));
+  PyObject* const arguments[] = {positional, keywords != nullptr ? keywords : no_keywords};
+  return entry ? PyObject_Vectorcall(entry.ptr(), arguments, 2, nullptr) : nullptr;
+}
+
+void skip_call_frame(const py::type& op_class) {
+  auto* type = reinterpret_cast<PyTypeObject*>(op_class.ptr());
+  if (type->tp_call != call_natively) call_in_python = std::exchange(type->tp_call, call_natively);
+}
+
 }  // namespace
 
 void bind_entry(py::module_& module) {
   py::object disabled = py::module_::import("torch._C").attr("_disabled_torch_function_impl");
   no_torch_function = disabled.release();
   module.def("make_entry", &make_entry);
+  module.def("skip_call_frame", &skip_call_frame);
 }
 
 }  // namespace torch_ops

@@ -40,17 +40,22 @@ void load_kernels(const std::string& path) {
   }
 }
 
-const torch_ops_entry& find_kernel(const KernelSpec& spec) {
+const torch_ops_entry* find_optional_kernel(const KernelSpec& spec) {
   const std::string key = spec.key();
-  if (const auto* entry = loaded_kernels.find(key)) return **entry;
+  if (const auto* entry = loaded_kernels.find(key)) return *entry;
   const std::string path = spec.routine == nullptr ? prebuilt::find_handwritten(spec) : "";
   if (!path.empty()) {
     load_kernels(path);
   } else if (const KernelBuilder build = kernel_builder.load()) {
     build(spec);
   }
-  if (const auto* entry = loaded_kernels.find(key)) return **entry;
-  const std::string what = spec.routine ? spec.routine->name() + " for this call" : key;
+  const auto* entry = loaded_kernels.find(key);
+  return entry != nullptr ? *entry : nullptr;
+}
+
+const torch_ops_entry& find_kernel(const KernelSpec& spec) {
+  if (const torch_ops_entry* entry = find_optional_kernel(spec)) return *entry;
+  const std::string what = spec.routine ? spec.routine->name() + " for this call" : spec.key();
   throw std::runtime_error(spec.definition->located(
       "no loaded wheel holds the kernel " + what +
       ", and without Python it cannot be built. Widen the wheel's dtypes=, order= or jvp="));

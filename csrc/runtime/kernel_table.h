@@ -14,11 +14,13 @@ namespace torch_ops {
 // Holds no lock meanwhile.
 const torch_ops_entry& find_kernel(const KernelSpec& spec);
 const torch_ops_entry& find_kernel(const prebuilt::FormulaKernel& kernel);
+// The same for a tailored kernel, which a call can do without. Null if builds are forbidden.
+const torch_ops_entry* find_optional_kernel(const KernelSpec& spec);
 
 // Opens a library for good, and adds its kernels. Throws std::runtime_error.
 void load_kernels(const std::string& path);
 
-// A builder must load the kernel, or throw.
+// A builder must load the kernel or throw, unless the kernel is optional.
 using KernelBuilder = void (*)(const KernelSpec& spec);
 void set_kernel_builder(KernelBuilder builder);
 bool can_build_kernels();

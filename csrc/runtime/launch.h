@@ -1,4 +1,4 @@
-// Fits a host's tensors to a kernel, and runs it.
+// Carries out a call's plan on the tensors of NumPy or TensorFlow.
 #pragma once
 
 #include "runtime/operation.h"
@@ -18,7 +18,7 @@ void launch_formula(const BoundCall& call);
 void launch_handwritten(const BoundCall& call);
 
 inline TensorInfo<int64_t> info_of(const torch_ops_tensor& tensor) {
-  return {tensor.sizes, tensor.strides, tensor.rank, tensor.dtype};
+  return {tensor.sizes, tensor.strides, tensor.rank, tensor.dtype, tensor.strides != nullptr};
 }
 
 }  // namespace torch_ops::hosts

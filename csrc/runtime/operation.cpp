@@ -49,7 +49,9 @@ Operation::Operation(Definition::Pointer definition, const std::string& derivati
   const Signature& signature = definition_->signature();
   places_ = input_models_ = consecutive(0, signature.inputs.size());
   output_models_ = consecutive(signature.inputs.size(), signature.outputs.size());
-  if (definition_->routine() != nullptr) descend_to(follow_stored_path(*definition_, derivative));
+  if (definition_->routine() == nullptr) return;
+  descend_to(follow_stored_path(*definition_, derivative));
+  kernels_ = &FormulaKernels::of(definition_, *routine_);
 }
 
 void Operation::descend_to(const Routine& routine) {
@@ -152,7 +154,7 @@ void Operation::run(Host& host, const std::vector<torch_ops_tensor>& inputs,
     if (definition_->signature().has_shapes()) {
       Shape<int64_t> integers;
       for (const torch_ops_attribute& attribute : attributes) integers.push_back(attribute.integer);
-      binding = bind_call(definition_->signature(), tensors.data(), integers.data());
+      bind_call(binding, definition_->signature(), tensors.data(), integers.data());
       check_gradients(inputs, binding);
     }
     const BoundCall call{*this, host, inputs, attributes, binding};

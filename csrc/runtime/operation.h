@@ -8,6 +8,7 @@
 #include <torch_ops/detail/host.h>
 
 #include "definition/definition.h"
+#include "runtime/formula_kernels.h"
 #include "signature/bind.h"
 
 namespace torch_ops::hosts {
@@ -37,7 +38,8 @@ class Operation final : public detail::Operation {
                                  const std::vector<bool>& present) const;
 
   const Definition::Pointer& definition() const { return definition_; }
-  const Routine* routine() const { return routine_; }  // null unless it is a formula
+  const Routine* routine() const { return routine_; }          // null unless it is a formula
+  const FormulaKernels& kernels() const { return *kernels_; }  // of a formula
   bool is_derivative() const { return routine_ != nullptr && routine_->parent() != nullptr; }
   const std::vector<int>& places() const { return places_; }  // of the routine's inputs, among ours
   const std::vector<int>& targets() const { return targets_; }  // whose gradient each output is
@@ -65,6 +67,7 @@ class Operation final : public detail::Operation {
 
   Definition::Pointer definition_;
   const Routine* routine_ = nullptr;
+  const FormulaKernels* kernels_ = nullptr;
   std::vector<int> places_;
   std::vector<int> targets_;
   // For each input and output, which of the operator's inputs, then outputs, has its shape.

@@ -28,28 +28,33 @@ void warn_once(const std::string& message) {
   }
 }
 
-// The names in torch_ops/_build/levels.py that this CPU runs and TORCH_OPS_ISA allows, best first.
+// The levels that this CPU runs and TORCH_OPS_ISA allows, best first. torch_ops/_build/levels.py
+// has the same names: it must work before this library is built, and this one without Python.
 std::vector<std::string> usable_levels() {
   std::vector<std::string> levels;
+  size_t best = 0;
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
-      levels.emplace_back("avx512");
-    }
-    levels.emplace_back("avx2");
-  }
-  levels.emplace_back("sse2");
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  levels = {"avx512", "avx2", "sse2"};
+  best = !has_avx2 ? 2 : has_avx512 ? 0 : 1;
 #elif defined(__aarch64__)
-  levels.emplace_back("neon");
+  levels = {"neon"};
 #endif
-  if (const char* cap = std::getenv("TORCH_OPS_ISA")) {
-    const auto first = std::find_if(levels.begin(), levels.end(), [&](const std::string& level) {
-      return strcasecmp(level.c_str(), cap) == 0;
-    });
-    if (first != levels.end()) levels.erase(levels.begin(), first);
+  if (const char* cap = std::getenv("TORCH_OPS_ISA"); cap != nullptr && *cap != '\0') {
+    std::string names;
+    size_t place = 0;
+    for (; place < levels.size() && strcasecmp(levels[place].c_str(), cap) != 0; ++place) {
+      names += (place > 0 ? ", " : "") + levels[place];
+    }
+    if (place == levels.size()) {
+      throw std::runtime_error("TORCH_OPS_ISA must be one of " + names + ", but is '" + cap + "'");
+    }
+    best = std::max(best, place);
   }
+  levels.erase(levels.begin(), levels.begin() + static_cast<ptrdiff_t>(best));
   levels.emplace_back("");
   return levels;
 }

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "signature/sizes.h"
+
 namespace torch_ops {
 namespace {
 
@@ -58,6 +60,33 @@ std::vector<BackwardArgument> match_backward(const Signature& forward,
     arguments.push_back(found->second);
   }
   return arguments;
+}
+
+std::vector<size_t> gradient_owners(const Signature& forward, const std::vector<Given>& inputs,
+                                    size_t count) {
+  std::vector<size_t> declared, unless_other, floating;
+  std::string names;
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const TensorSpec& spec = forward.inputs.at(k);
+    if (spec.dtype && !is_floating(*spec.dtype) && !is_complex(*spec.dtype)) continue;
+    declared.push_back(k);
+    if (inputs[k] == Given::Other) continue;
+    unless_other.push_back(k);
+    names += (names.empty() ? "" : ", ") + spec.name;
+    if (inputs[k] == Given::Floating) floating.push_back(k);
+  }
+  for (const std::vector<size_t>* owners : {&declared, &unless_other, &floating}) {
+    if (owners->size() == count) return *owners;
+  }
+  throw CallError("its backward returned " + std::to_string(count) +
+                  " gradients, but must return one, or None, for each of: " + names);
+}
+
+std::string lost_gradient(size_t result) {
+  const std::string number = std::to_string(result);
+  return "a gradient arrived for its result " + number +
+         ", but its backward has no parameter grad_out" + number +
+         "; add one, or detach that result";
 }
 
 }  // namespace torch_ops

@@ -76,6 +76,29 @@ std::optional<int64_t> SizeRules<int64_t>::apply(SizeExpression::Op op, int64_t 
   return failed ? std::nullopt : std::optional(result);
 }
 
+DType dtype_for_number(const Signature& signature, const DTypeInfo* inputs, size_t input,
+                       DType number, DType usual, bool is_formula) {
+  const TensorSpec& spec = signature.inputs[input];
+  if (spec.dtype) return can_cast(number, *spec.dtype) ? *spec.dtype : number;
+  std::optional<DType> common;
+  bool has_axes = false;
+  for (size_t k = 0; k < signature.inputs.size(); ++k) {
+    if (!is_member(signature.inputs[k], inputs[k], spec.group)) continue;
+    common = promote(common.value_or(inputs[k].dtype), inputs[k].dtype);
+    has_axes |= inputs[k].rank > 0;
+  }
+  if (common && can_cast(number, *common)) {
+    // A formula computes in float32, and so gets the number unrounded.
+    return is_formula && has_axes && is_half(*common) ? TORCH_OPS_FLOAT32 : *common;
+  }
+  if (is_complex(number)) {
+    usual = promote(common && is_floating(*common) ? *common : usual, TORCH_OPS_COMPLEX64);
+  }
+  const std::vector<DType>& allowed = signature.declaration.dtypes;
+  const bool is_allowed = std::count(allowed.begin(), allowed.end(), usual) > 0;
+  return !is_allowed && can_cast(number, allowed.front()) ? allowed.front() : usual;
+}
+
 DTypeBinding bind_dtypes(const Signature& signature, const DTypeInfo* inputs, DType fallback) {
   DTypeBinding binding;
   for (int group = 0; group < static_cast<int>(signature.groups.size()); ++group) {

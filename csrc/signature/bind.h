@@ -26,6 +26,12 @@ struct DTypeInfo {
 // Outputs whose dtype no input gives take `fallback`, if it is allowed. Throws DTypeError.
 DTypeBinding bind_dtypes(const Signature& signature, const DTypeInfo* inputs, DType fallback);
 
+// The dtype of the tensor that stands for a Python number given as `input`. It does not widen the
+// other tensors of its group. `number` is bool, int64, float64 or complex128, and `usual` is the
+// host's default dtype. The inputs that are numbers count as absent.
+DType dtype_for_number(const Signature& signature, const DTypeInfo* inputs, size_t input,
+                       DType number, DType usual, bool is_formula);
+
 template <class Int>
 struct Binding {
   Shape<Int> sizes;  // as in Signature::sizes; 0 if only absent tensors have the name
@@ -48,7 +54,9 @@ class SizeEvaluator {
 
   Int operator()(const TensorSpec& spec, const SizeExpression& expression) const {
     if (expression.postfix.size() == 1) return leaf(expression.postfix[0]);
-    Shape<Int> stack(expression.postfix.size(), Int(0));
+    Shape<Int> stack;
+    stack.push_back(Int(0));  // or GCC warns that the result may be unset
+    stack.resize(expression.postfix.size(), Int(0));
     size_t depth = 0;
     for (const SizeExpression::Term& term : expression.postfix) {
       if (term.op <= Op::Attribute) {
@@ -216,19 +224,17 @@ class Binder {
 
 }  // namespace detail
 
-// `attributes` has an element for every attribute; only those of `int` ones are read. The
-// signature must have shapes. Throws CallError.
+// Fills in an empty `binding`. `attributes` has an element for every attribute; only those of `int`
+// ones are read. The signature must have shapes. Throws CallError.
 template <class Int>
-Binding<Int> bind_call(const Signature& signature, const TensorInfo<Int>* inputs,
-                       const Int* attributes, DType fallback = TORCH_OPS_FLOAT32) {
-  Binding<Int> binding;
+void bind_call(Binding<Int>& binding, const Signature& signature, const TensorInfo<Int>* inputs,
+               const Int* attributes, DType fallback = TORCH_OPS_FLOAT32) {
   SmallVector<DTypeInfo> dtypes;
   for (size_t k = 0; k < signature.inputs.size(); ++k) {
     dtypes.push_back({inputs[k].dtype, inputs[k].rank});
   }
   binding.dtypes = bind_dtypes(signature, dtypes.data(), fallback);
   detail::Binder<Int>(signature, inputs, attributes, binding).run();
-  return binding;
 }
 
 }  // namespace torch_ops

@@ -39,6 +39,8 @@ std::optional<DType> find_dtype(std::string_view name) {
   return std::nullopt;
 }
 
+bool can_cast(DType from, DType to) { return category(from) <= category(to); }
+
 DType promote(DType a, DType b) {
   const DType low = std::min(a, b), high = std::max(a, b);
   // The enumerators rise with range, but for three pairs of which neither holds the other.

@@ -28,6 +28,8 @@ constexpr bool is_floating(DType dtype) {
 }
 constexpr bool is_complex(DType dtype) { return dtype >= TORCH_OPS_COMPLEX64; }
 
+// As torch.can_cast: bool to integer to floating to complex, but never back.
+bool can_cast(DType from, DType to);
 // As torch.promote_types.
 DType promote(DType a, DType b);
 // As torch.result_type of a tensor that has axes and one that has none.

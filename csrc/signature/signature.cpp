@@ -111,21 +111,26 @@ void check_tensors(const Signature& signature) {
 
 }  // namespace
 
-AttributeValue blank_value(ParameterType type) {
-  switch (type) {
-    case ParameterType::Float:
-      return 0.0;
-    case ParameterType::Int:
-      return int64_t{0};
-    case ParameterType::String:
-      return std::string();
-    case ParameterType::IntList:
-      return std::vector<int64_t>();
-    case ParameterType::FloatList:
-      return std::vector<double>();
-    default:
-      return false;
-  }
+const std::vector<ParameterTypeRow>& parameter_types() {
+  using Type = ParameterType;
+  // Never destroyed: a host's threads may outlive static objects.
+  static const auto& rows = *new std::vector<ParameterTypeRow>{
+      {Type::Tensor, "Tensor", "a tensor", "Tensor", {}},
+      {Type::OptionalTensor, "OptionalTensor", "a tensor or None", "Tensor?", {}},
+      {Type::TensorList, "TensorList", "a list of tensors", "Tensor[]", {}},
+      {Type::Float, "Float", "a float", "float", 0.0},
+      {Type::Int, "Int", "an int of 64 bits", "SymInt", int64_t{0}},
+      {Type::Bool, "Bool", "a bool", "bool", false},
+      {Type::String, "String", "a str", "str", std::string()},
+      {Type::IntList, "IntList", "a list of ints", "SymInt[]", std::vector<int64_t>()},
+      {Type::FloatList, "FloatList", "a list of floats", "float[]", std::vector<double>()},
+  };
+  return rows;
+}
+
+const ParameterTypeRow& row_of(ParameterType type) {
+  return *std::find_if(parameter_types().begin(), parameter_types().end(),
+                       [=](const ParameterTypeRow& row) { return row.type == type; });
 }
 
 Signature parse_signature(Declaration declaration) {

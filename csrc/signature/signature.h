@@ -32,8 +32,15 @@ enum class ParameterType : uint8_t {
 using AttributeValue =
     std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
 
-// Zero or empty, in the alternative that an attribute of this type holds.
-AttributeValue blank_value(ParameterType type);
+struct ParameterTypeRow {
+  ParameterType type;
+  const char* name;      // as Python's side calls it
+  const char* expected;  // for messages: "a list of ints"
+  const char* schema;    // in PyTorch's schemas
+  AttributeValue blank;  // zero or empty, in the alternative that such an attribute holds
+};
+const std::vector<ParameterTypeRow>& parameter_types();
+const ParameterTypeRow& row_of(ParameterType type);
 
 struct Parameter {
   std::string name;

@@ -29,6 +29,7 @@ struct TensorInfo {
   const Int* strides = nullptr;  // in elements; binding does not read them
   int rank = -1;                 // -1 for an optional tensor that was not given
   DType dtype = TORCH_OPS_FLOAT32;
+  bool is_readable = true;  // false if a kernel needs a copy, whatever the strides
 };
 
 // What binding asks of an integer type. A host with symbolic sizes specialises it.
@@ -39,6 +40,7 @@ template <>
 struct SizeRules<int64_t> {
   // A symbolic size may be undecided: `is_` then answers false, and `expect_` true.
   static bool is_equal(int64_t a, int64_t b) { return a == b; }
+  static bool is_less(int64_t a, int64_t b) { return a < b; }
   static bool expect_equal(int64_t a, int64_t b) { return a == b; }
   static bool expect_not_negative(int64_t a) { return a >= 0; }
   // Empty on overflow, or a zero divisor.

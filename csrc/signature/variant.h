@@ -1,4 +1,4 @@
-// The dtypes and layouts that one kernel is built for.
+// The dtypes, layouts and short sizes that one kernel is built for.
 #pragma once
 
 #include <cstdint>
@@ -8,14 +8,17 @@
 
 namespace torch_ops {
 
-// How one tensor lies in memory: dense and row-major over the batch axes that it spans, then its
-// named axes that are not constant.
+// How one tensor is stored. Its axes are the batch axes that it spans, then its named axes that
+// are not constant, and it is dense over them.
 struct TensorLayout {
   torch_ops_dtype dtype = TORCH_OPS_FLOAT32;  // any real-valued one; converted on load and store
   // Bit k is set if it spans batch axis k. An input is broadcast along the others, and an output
   // summed over them.
   uint64_t batch_axes = 0;
   uint32_t constant_axes = 0;  // inputs only: bit k is set if named axis k has stride 0
+  // Those axes from the outermost in memory to the innermost, or empty if that is row-major.
+  // Channels-last is {0, 2, 3, 1}.
+  std::vector<int> order = {};
 };
 
 // What a kernel is specialised on. At run time it reads `tensors[k].data`, `attributes`, and
@@ -24,6 +27,9 @@ struct Variant {
   torch_ops_dtype compute = TORCH_OPS_FLOAT32;  // or float64
   int batch_rank = 0;
   std::vector<TensorLayout> tensors;  // the inputs, then the outputs
+  // The value of each of those sizes that is a constant here, and 0 for the others. Empty if none
+  // is. The constant ones are still passed.
+  std::vector<int64_t> fixed_sizes = {};
 };
 
 }  // namespace torch_ops

@@ -109,6 +109,41 @@ for call in (lambda: tiny.scale(x.double()), lambda: torch.func.grad(slope)(x)):
     assert prebuilt(tmp_path / "site", code) == ["9.0", "18.0", "6.0", "missing", "missing"]
 
 
+def test_a_wheel_gives_other_layouts_the_strides_of_a_new_build(package, pip, run_python, tmp_path):
+    module = """
+import torch_ops as to
+lib = to.Library("tiny")
+
+@lib.formula("[..., h, w], [..., w] -> [..., h, w]", layout="input")
+def scale(x, gain):
+    return lambda i, j: x[i, j] * gain[j]
+    """
+    pip("install", package(module, "order=1"), "--target", tmp_path / "site")
+    run_python(f"""
+        import os, site, torch
+        site.addsitedir({str(tmp_path / "site")!r})
+        from tiny import scale
+        from torch_ops.hosts import _numpy, as_numpy
+
+        _numpy._wrapper()
+        os.environ["TORCH_OPS_NO_JIT"] = "1"
+        for order in [(0, 2, 3, 1), (0, 1, 3, 2), (1, 0, 2, 3)]:
+            x = torch.empty_permuted((2, 9, 40, 50), order).normal_().requires_grad_()
+            gain = torch.randn(9, 50).half().requires_grad_()  # it is cast and broadcast
+            plain, seed = x * gain[:, None], torch.randn(x.shape)
+            expected = plain, *torch.autograd.grad(plain, (x, gain), seed)
+
+            out = scale(x, gain)
+            in_pytorch = out, *torch.autograd.grad(out, (x, gain), seed)
+            out, pullback = as_numpy(scale).vjp(x.detach().numpy(), gain.detach().numpy())
+            in_numpy = tuple(map(torch.from_numpy, (out, *pullback(seed.numpy()))))
+            on_meta = scale(x.to("meta"), gain.to("meta"))
+            for found in (in_pytorch, in_numpy):
+                torch.testing.assert_close(found, expected)
+                assert found[0].stride() == found[1].stride() == on_meta.stride() == x.stride()
+    """)
+
+
 def test_the_sdist_holds_the_kernels_sources(package):
     project = package(KERNEL.format(""))
     subprocess.run([sys.executable, "setup.py", "-q", "sdist"], cwd=project, check=True)

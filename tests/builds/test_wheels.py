@@ -115,6 +115,13 @@ def test_every_dtype_and_subset_of_gradients_needs_no_compiler(without_tools, le
     assert result.stderr == ""
 
 
+def test_an_unknown_level_is_refused_as_in_a_build(without_tools):
+    code = "import fastops; fastops.swiglu(torch.ones(1), 1.0)"
+    names = ", ".join(level.name for level in LEVELS)
+    errors = without_tools(code, status=1, TORCH_OPS_ISA="mmx").stderr
+    assert f"RuntimeError: TORCH_OPS_ISA must be one of {names}, but is 'mmx'" in errors
+
+
 def test_other_layouts_and_mixed_dtypes_use_the_dense_kernels(without_tools):
     without_tools("""
         import fastops

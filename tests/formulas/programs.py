@@ -39,10 +39,11 @@ class RandomProgram:
         exec(self.source.replace(".float()", real), namespace)
         return namespace[self.name]
 
-    def define(self, lib):
+    def define(self, lib, **options):
         import torch_ops
 
-        return lib.formula(self.shapes, boundary=self.boundary)(self.function(torch_ops))
+        define = lib.formula(self.shapes, boundary=self.boundary, **options)
+        return define(self.function(torch_ops))
 
     def __str__(self):
         return f'@lib.formula("{self.shapes}", boundary={self.boundary})\n{self.source}'

@@ -2,6 +2,7 @@
 
     python -m tests.formulas.survey interpreter 0 5000
     python -m tests.formulas.survey kernels 0 500
+    python -m tests.formulas.survey tailored 0 200
 
 Each program that fails is printed as source.
 """
@@ -27,7 +28,7 @@ lib = to.Library("random_programs")
 def in_the_interpreter(seed):
     program = random_program(seed)
     trial = draw_trial(
-        program, seed, points=150, lengths=(1, 2, 3, 4, 5), batched=False, exact_in=torch.float64
+        program, seed, points=150, lengths=(1, 2, 3, 4, 5), batches=(), exact_in=torch.float64
     )
     function = program.function(to)
     op = program.define(lib)
@@ -52,6 +53,22 @@ def as_kernels(seed, device, points, can_raise):
         with mock.patch.dict(os.environ, TORCH_OPS_ISA=level.name):
             dropped = trial.check(op, dtype, device, threads, can_raise)
         yield dropped
+
+
+def as_tailored_kernels(seed, device):
+    """Even seeds have permuted tensors, and odd ones short sizes in a call that is large."""
+    dtype = (torch.float64, torch.float32, torch.float32)[seed % 3]
+    options = {"exact_in": dtype, "repeats": seed % 5 == 1, "permuted": seed % 4 != 1}
+    program = random_program(seed)
+    op = program.define(lib, name=f"{program.name}_following_input", layout="input")
+    if seed % 2 == 0:
+        draws = [(3_000, (2, 3, 5, 7, 17)), (200_000, (17, 19, 33, 40, 67))]
+        trials = [draw_trial(program, seed, *draw, **options) for draw in draws]
+    else:
+        lengths = (1, 2, 3, 4) if program.outputs[0].batched else (1, 2, 3, 33_000)
+        trials = [draw_trial(program, seed, 1_000_000, lengths, [(33_000,)], **options)]
+    for trial in trials:
+        yield trial.check(op, dtype, device, threads=(2, 1, 3)[seed // 2 % 3], can_raise=False)
 
 
 @dataclass
@@ -100,8 +117,17 @@ def survey_as_kernels(
     return survey.run(lambda seed: as_kernels(seed, device, points, can_raise), seeds, verbose)
 
 
+def survey_as_tailored_kernels(seeds, device="cpu", verbose=False):
+    survey = Survey(most_dropped=0.15)
+    return survey.run(lambda seed: as_tailored_kernels(seed, device), seeds, verbose)
+
+
 if __name__ == "__main__":
-    ways = {"interpreter": survey_in_the_interpreter, "kernels": survey_as_kernels}
+    ways = {
+        "interpreter": survey_in_the_interpreter,
+        "kernels": survey_as_kernels,
+        "tailored": survey_as_tailored_kernels,
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("way", choices=ways)
     parser.add_argument("first", type=int)

@@ -8,7 +8,11 @@ import pytest
 from tests.formulas.expressions import MOTIFS
 from tests.formulas.idioms import IDIOMS
 from tests.formulas.programs import random_program
-from tests.formulas.survey import survey_as_kernels, survey_in_the_interpreter
+from tests.formulas.survey import (
+    survey_as_kernels,
+    survey_as_tailored_kernels,
+    survey_in_the_interpreter,
+)
 
 # Besides every motif, these have caught a wrong number: 3 and 9 a row past the end of a scatter,
 # 16 a NaN behind a linear stage, 60 and 77 a sum that differed from itself, 78 and 95 the gradient
@@ -43,6 +47,11 @@ def test_derivatives_in_the_interpreter(seeds, capsys):
 )
 def test_kernels(seeds, device, capsys):
     assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
+
+
+@pytest.mark.parametrize("seeds", [range(4), *slow(4, 204, 20)], ids=first_and_last)
+def test_kernels_for_other_memory_orders_and_short_sizes(seeds, device, capsys):
+    assert_passed(survey_as_tailored_kernels(seeds, device), capsys)
 
 
 def test_the_quick_kernels_have_every_motif():

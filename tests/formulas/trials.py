@@ -31,7 +31,7 @@ def thread_count(count):
 
 
 def converted(x, dtype, device):
-    """A copy in which each axis of stride 0 still has stride 0."""
+    """A copy with the same memory order, in which each axis of stride 0 still has stride 0."""
     distinct = x[tuple(slice(None if stride else 1) for stride in x.stride())]
     dtype = dtype if x.is_floating_point() else x.dtype
     return distinct.to(device, dtype, copy=True).expand(x.shape)
@@ -186,14 +186,23 @@ def gradients(outputs, inputs, seeds, create_graph=False):
 
 
 def draw_trial(
-    program, seed, points, lengths=LENGTHS, batched=True, exact_in=torch.float32, repeats=False
+    program,
+    seed,
+    points,
+    lengths=LENGTHS,
+    batches=BATCHES,
+    exact_in=torch.float32,
+    repeats=False,
+    permuted=False,
 ):
     """A trial whose largest loop nest has about `points` points at most.
 
     Which gradients it needs, and how its inputs broadcast, depend on the program alone, so that
-    the trials of one program share their kernels. With `repeats` some axes have stride 0.
+    the trials of one program share their kernels. With `repeats` some axes have stride 0. With
+    `permuted` the axes of inputs and seeds are in any order in memory, mostly one for each rank.
     """
     fixed, varying = random.Random(program.name), random.Random(seed)
+    ordering = random.Random(f"order of {program.name}")
     generator = torch.Generator().manual_seed(seed)
 
     def work(sizes):
@@ -209,7 +218,14 @@ def draw_trial(
         is_threshold = torch.isin(x.abs(), torch.tensor(thresholds, dtype=exact_in))
         return x.masked_fill(is_threshold, 1.75).double()
 
-    def repeated(x, probability):
+    def reordered(x):
+        of_rank = random.Random(f"{program.name} {x.dim()}")
+        order = (of_rank if ordering.random() < 0.8 else ordering).sample(range(x.dim()), x.dim())
+        return torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
+
+    def laid_out(x, probability):
+        if permuted:
+            x = reordered(x)
         if not repeats:
             return x
         return x[tuple(slice(1 if fixed.random() < probability else None) for _ in x.shape)].expand(
@@ -227,19 +243,19 @@ def draw_trial(
     def some(positions):
         return [k for k in positions if fixed.random() < 0.8] or positions[:1]
 
-    batch = fixed.choice(BATCHES) if batched and program.outputs[0].batched else ()
+    batch = fixed.choice(batches) if batches and program.outputs[0].batched else ()
     draws = [{name: varying.choice(lengths) for name in SIZES} for _ in range(8)]
     small = [sizes for sizes in draws if work(sizes) <= points and is_valid(sizes)]
     sizes = max(small, key=work) if small else dict.fromkeys(SIZES, 2)
     with torch.device("cpu"):
-        inputs = [repeated(tensor(declared), 0.25) for declared in program.inputs]
+        inputs = [laid_out(tensor(declared), 0.25) for declared in program.inputs]
         batch = torch.broadcast_shapes(
             *(x.shape[: x.dim() - len(t.axes)] for x, t in zip(inputs, program.inputs))
         )
         needed = some([k for k, t in enumerate(program.inputs) if t.kind == "real"])
         used = some([k for k, t in enumerate(program.outputs) if t.kind == "real"])
         seeds = {
-            k: repeated(real(batch + extents(program.outputs[k].axes, sizes)), 0.7) for k in used
+            k: laid_out(real(batch + extents(program.outputs[k].axes, sizes)), 0.7) for k in used
         }
         directions = [real(inputs[k].shape) for k in needed]
     attributes = {

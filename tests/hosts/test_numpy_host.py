@@ -107,6 +107,36 @@ def test_dense_inputs_are_not_copied_and_nothing_leaks(ops, name, order):
     assert left < 0.1 * x.nbytes
 
 
+def test_a_fortran_array_is_read_in_place_and_followed(reference):
+    @lib.formula("[h, w], [w] -> [h, w]", layout="input")
+    def by_column(x, gain):
+        return lambda i, j: x[i, j] * gain[j]
+
+    (x, gain), *rest = reference(torch.mul, [(300, 200), (200,)])
+    x = np.asfortranarray(x)
+    assert_matches(by_column, [x, gain], *rest)
+    tracemalloc.start()
+    out = as_numpy(by_column)(x, gain)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert out.strides == x.strides and peak < 1.1 * x.nbytes
+
+
+def test_a_number_takes_the_dtype_of_its_own_group():
+    @lib.formula("A[n], B[n], B[] -> A[n], B[n]")
+    def shifted(a, b, shift):
+        return a, lambda i: b[i] + shift
+
+    _, b = as_numpy(shifted)(np.ones(2), np.zeros(2, np.float32), 3)
+    assert_array_equal(b, np.full(2, 3, np.float32), strict=True)
+
+    @lib.formula("A[n], B[] -> A[n], B[]")
+    def both(a, number):
+        return a, number
+
+    assert_array_equal(as_numpy(both)(np.ones(2, np.float32), 0.1)[1], 0.1, strict=True)
+
+
 def test_the_lock_is_released_while_a_kernel_runs():
     code = """
     #include <unistd.h>

@@ -1,5 +1,7 @@
 """torch.compile and export: first calls, the number of graphs, and caches that are never stale."""
 
+import sys
+
 import kinds
 import pytest
 import torch
@@ -98,6 +100,22 @@ def test_a_tensor_for_a_float_is_refused_when_compiled_too():
     compiled = torch.compile(lambda x, scale: strided(x, scale=scale), backend="aot_eager")
     with pytest.raises(RuntimeError, match="drop the annotation"):
         compiled(torch.ones(2), torch.ones((), requires_grad=True))
+
+
+def test_a_call_has_a_python_frame_only_while_dynamo_watches():
+    x, frames = torch.randn(6), []
+    strided(x)
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+    try:
+        strided(x, step=3)
+    finally:
+        sys.setprofile(None)
+    assert frames == []
+
+    counter = CompileCounterWithBackend("eager")
+    not_traced = torch.compiler.disable(lambda x: strided(x), recursive=False)
+    assert_close(torch.compile(lambda x: not_traced(x), backend=counter)(x), x[::2])
+    assert counter.frame_count == 1
 
 
 def test_an_operator_is_itself_compilable(device):

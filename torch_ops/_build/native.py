@@ -27,7 +27,17 @@ BINDINGS = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 STAMP = "_C.json"
 BUILD_FOLDER = "build/native"  # in a checkout; `make build` and `setup.py` share its objects
 
-_FREE_OF_PYTORCH = ("signature", "ir", "formula", "derive", "loops", "cpu", "cuda", "definition", "runtime")
+_FREE_OF_PYTORCH = (
+    "signature",
+    "ir",
+    "formula",
+    "derive",
+    "loops",
+    "cpu",
+    "cuda",
+    "definition",
+    "runtime",
+)
 # The bindings have none: their time goes to instantiating templates, and one made them slower.
 _HEADERS = {"core": "csrc/signature/precompiled.h", "host": "csrc/hosts/torch/precompiled.h"}
 _CCACHE_SETTINGS = ["CCACHE_SLOPPINESS=pch_defines,time_macros", "CCACHE_PCH_EXTSUM=1"]
@@ -78,10 +88,10 @@ def native_steps() -> list[Step]:
     # These flags name no PyTorch, so ccache keeps the objects across its versions.
     core = _steps_with_header("core", sources_of(*_FREE_OF_PYTORCH), ["-O2", "-std=c++17"])
     host = _steps_with_header("host", sources_of("hosts/torch"), ["-O2", *torch_cflags()])
+    # Its calls to its own functions skip the PLT.
+    own = [f"-Wl,-soname,{LIBRARY}", "-Wl,-Bsymbolic-functions", "-Wl,-z,defs"]
     library = link_step(
-        LIBRARY,
-        [*core[1:], *host[1:]],
-        ["-shared", f"-Wl,-soname,{LIBRARY}", *torch_ldflags(), "-ldl", "-Wl,-z,defs"],
+        LIBRARY, [*core[1:], *host[1:]], ["-shared", *own, *torch_ldflags(), "-ldl"]
     )
     bindings = compile_steps(
         sources_of("python"),

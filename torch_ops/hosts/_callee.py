@@ -122,26 +122,15 @@ class RegisteredBackward:
         return [k for k, dtype in enumerate(dtypes) if k not in taken and is_differentiable(dtype)]
 
     def lost_gradient(self, output: int) -> str:
-        return self.forward.located(
-            f"a gradient arrived for its result {output}, but its backward has no parameter "
-            f"grad_out{output}; add one"
-        )
+        return self.forward.located(_C.lost_gradient(output))
 
     def assign(self, results: Sequence[Any], dtypes: Sequence[str | None]) -> dict[int, Any]:
         """Which of the backward's results belongs to which of the inputs, of those dtypes."""
-        results, specs = self.backward.visible(results), self.forward.inputs
-        given = [k for k, dtype in enumerate(dtypes) if dtype and is_differentiable(dtype)]
-        # A backward may also count an input that could have been floating, and is absent or not.
-        declared = [k for k, spec in enumerate(specs) if is_differentiable(spec.dtype or "float")]
-        for inputs in (declared, given):
-            if len(inputs) == len(results):
-                return {k: result for k, result in zip(inputs, results) if k in given}
-        raise RuntimeError(
-            self.forward.located(
-                f"its backward gives {len(results)} gradients, but expected one for each of "
-                + ", ".join(f"'{specs[k].name}'" for k in declared)
-            )
-        )
+        results = self.backward.visible(results)
+        owners = self.forward.operation.gradient_owners(list(dtypes), len(results))
+        return {
+            k: result for k, result in zip(owners, results) if is_differentiable(dtypes[k] or "")
+        }
 
     def check_shape(self, index: int, got: Sequence[Any], wanted: Sequence[Any]) -> None:
         """Only batch axes may be summed away. An unknown size is None."""

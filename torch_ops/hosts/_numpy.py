@@ -10,17 +10,10 @@ import numpy as np
 from .._build import LEVELS, BuildRequest, load_library
 from .._build.paths import SOURCES
 from .._build.pytorch import python_include
+from .._core.loader import _C
 from .._core.registry import OperatorRecord
-from ._arguments import attribute, is_differentiable, is_number, number_dtype
+from ._arguments import NUMBER_DTYPES, attribute, is_differentiable, is_number
 from ._callee import Callee, RegisteredBackward, bind
-
-_DTYPES = {
-    np.dtype(name): name
-    for name in (
-        *("bool", "uint8", "int8", "int16", "int32", "int64"),
-        *("float16", "float32", "float64", "complex64", "complex128"),
-    )
-}
 
 Gradients = tuple[np.ndarray | None, ...]
 
@@ -39,15 +32,20 @@ def _wrapper() -> int:
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy takes microseconds for it
+
+
 def _dtype_name(array: np.ndarray) -> str:
-    return _DTYPES.get(array.dtype) or array.dtype.name
+    return _name_of(array.dtype)
 
 
 def _as_array(callee: Callee, spec: Any, value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(callee.located(f"'{spec.name}' is a masked array; fill it first"))
     array = np.asarray(value)
-    if _dtype_name(array) not in _DTYPES.values():
+    if not _C.is_dtype(_dtype_name(array)):
         message = f"'{spec.name}' has dtype {array.dtype}, which no kernel supports; convert it"
         raise TypeError(callee.located(message))
     return array
@@ -60,12 +58,13 @@ def _convert(callee: Callee, values: Sequence[Any]) -> tuple[list[Any], list[Any
         None if value is None or is_number(value) else _as_array(callee, spec, value)
         for spec, value in zip(callee.inputs, given)
     ]
-    others = [_dtype_name(array) for array in arrays if array is not None]
+    others = [("float32", -1) if a is None else (_dtype_name(a), a.ndim) for a in arrays]
     for k, (spec, value) in enumerate(zip(callee.inputs, given)):
         if spec.mutated and value is not None and not isinstance(value, np.ndarray):
             raise TypeError(callee.located(f"'{spec.name}' is written in place: pass an array"))
         if is_number(value):
-            arrays[k] = np.asarray(value, number_dtype(value, spec, others, "float64"))
+            dtype = callee.operation.number_dtype(others, k, NUMBER_DTYPES[type(value)], "float64")
+            arrays[k] = np.asarray(value, dtype)
     pairs = zip(callee.parameters, values)
     return arrays, [attribute(callee.definition, p, v) for p, v in pairs if not p.is_tensor]
 

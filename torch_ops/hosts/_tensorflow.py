@@ -6,19 +6,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .._build import LEVELS, BuildRequest, load_library
 from .._build.paths import SOURCES
 from .._core.loader import _C
 from .._core.registry import OperatorRecord
-from ._arguments import attribute, is_differentiable, is_number, number_dtype
+from ._arguments import NUMBER_DTYPES, attribute, is_differentiable, is_number
 from ._callee import Callee, RegisteredBackward, bind
 
-_DTYPES = {
-    *("bool", "uint8", "int8", "int16", "int32", "int64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-}
 _ATTRIBUTE_DTYPES = {
     "Float": tf.float64,
     "Int": tf.int64,
@@ -59,10 +56,20 @@ def op_library() -> Any:
 
 def _as_tensor(callee: Callee, spec: Any, value: Any) -> Any:
     tensor = tf.convert_to_tensor(value)
-    if tensor.dtype.name not in _DTYPES:
+    if not _C.is_dtype(tensor.dtype.name):
         message = f"'{spec.name}' has dtype {tensor.dtype.name}, which no kernel supports; cast it"
         raise TypeError(callee.located(message))
     return tensor
+
+
+def _dtypes_and_ranks(tensors: Sequence[Any]) -> list[tuple[str, int]]:
+    """An absent tensor has rank -1, and one of unknown rank counts as having axes."""
+    return [
+        ("float32", -1)
+        if t is None
+        else (t.dtype.name, 1 if t.shape.rank is None else t.shape.rank)
+        for t in tensors
+    ]
 
 
 def _as_tensors(callee: Callee, given: Sequence[Any]) -> list[Any]:
@@ -70,10 +77,11 @@ def _as_tensors(callee: Callee, given: Sequence[Any]) -> list[Any]:
         None if value is None or is_number(value) else _as_tensor(callee, spec, value)
         for spec, value in zip(callee.inputs, given)
     ]
-    others = [tensor.dtype.name for tensor in tensors if tensor is not None]
-    for k, (spec, value) in enumerate(zip(callee.inputs, given)):
+    others = _dtypes_and_ranks(tensors)
+    for k, value in enumerate(given):
         if is_number(value):
-            tensors[k] = tf.constant(value, number_dtype(value, spec, others, "float32"))
+            dtype = callee.operation.number_dtype(others, k, NUMBER_DTYPES[type(value)], "float32")
+            tensors[k] = tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
     return tensors
 
 
@@ -140,13 +148,7 @@ def _check_served(callee: Callee) -> None:
 def _apply(callee: Callee, given: Sequence[Any], attributes: Sequence[Any]) -> list[Any]:
     _check_served(callee)
     tensors = _as_tensors(callee, given)
-    described = [
-        ("float32", -1)
-        if t is None
-        else (t.dtype.name, 1 if t.shape.rank is None else t.shape.rank)
-        for t in tensors
-    ]
-    dtypes = callee.operation.promoted_dtypes(described)
+    dtypes = callee.operation.promoted_dtypes(_dtypes_and_ranks(tensors))
     # A formula's kernel converts and broadcasts as it reads.
     if not callee.definition.is_formula:
         tensors = [None if t is None else tf.cast(t, dtype) for t, dtype in zip(tensors, dtypes)]

@@ -14,35 +14,24 @@ void append_value(TensorLists& lists, c10::IValue value) {
   value.isNone() ? lists.append(at::Tensor()) : lists.append(value.toTensorVector());
 }
 
-at::ScalarType dtype_for_number(const Function& function, const c10::IValue* arguments,
-                                const TensorSpec& spec, const at::Scalar& number) {
+at::ScalarType type_for_number(const Function& function, const c10::IValue* arguments, size_t input,
+                               const at::Scalar& number) {
   const Signature& signature = function.signature();
-  if (spec.dtype) {
-    const at::ScalarType fixed = to_scalar_type(*spec.dtype);
-    return c10::canCast(number.type(), fixed) ? fixed : number.type();
-  }
-  std::optional<at::ScalarType> common;
-  bool has_axes = false;
+  SmallVector<DTypeInfo> inputs(signature.inputs.size(), {TORCH_OPS_FLOAT32, -1});
   for (const Parameter& parameter : signature.parameters()) {
     const c10::IValue& value = *arguments++;
-    if (!value.isTensor()) continue;
-    const TensorSpec& other = signature.inputs[parameter.index];
-    if (other.dtype || other.group != spec.group) continue;
-    const at::ScalarType type = value.toTensor().scalar_type();
-    common = c10::promoteTypes(common.value_or(type), type);
-    has_axes |= value.toTensor().dim() > 0;
+    if (!parameter.is_tensor() || !value.isTensor() || !value.toTensor().defined()) continue;
+    const at::Tensor& tensor = value.toTensor();
+    const std::optional<DType> dtype = find_dtype(tensor.scalar_type());
+    // Such as uint16, which only an aten=True kernel with no shapes takes.
+    if (!dtype && !signature.has_shapes() && c10::canCast(number.type(), tensor.scalar_type())) {
+      return tensor.scalar_type();
+    }
+    if (dtype) inputs[parameter.index] = {*dtype, static_cast<int>(tensor.dim())};
   }
-  if (common && c10::canCast(number.type(), *common)) {
-    // A formula computes in float32, and so gets the number unrounded.
-    const bool widens = function.routine() && has_axes && c10::isReducedFloatingType(*common);
-    return widens ? at::kFloat : *common;
-  }
-  const DType usual =
-      number.isComplex() ? TORCH_OPS_COMPLEX64 : to_dtype(c10::get_default_dtype_as_scalartype());
-  const std::vector<DType>& allowed = signature.declaration.dtypes;
-  const at::ScalarType first = to_scalar_type(allowed.front());
-  const bool is_allowed = std::count(allowed.begin(), allowed.end(), usual) > 0;
-  return !is_allowed && c10::canCast(number.type(), first) ? first : to_scalar_type(usual);
+  return to_scalar_type(dtype_for_number(
+      signature, inputs.data(), input, find_dtype(number.type()).value_or(TORCH_OPS_INT64),
+      to_dtype(c10::get_default_dtype_as_scalartype()), function.routine() != nullptr));
 }
 
 // The two lists of numbers that hold all of a pinned call but its tensors.
@@ -206,7 +195,7 @@ void wrap_numbers(const Function& function, c10::IValue* arguments) {
       raise(function, "expected a tensor for '" + spec.name + "', but got a number");
     }
     const at::Scalar number = arguments[k].toScalar();
-    const at::ScalarType dtype = dtype_for_number(function, arguments, spec, number);
+    const at::ScalarType dtype = type_for_number(function, arguments, parameters[k].index, number);
     const auto options = at::TensorOptions(device).dtype(dtype);
     // PyTorch refuses to make a tensor of a number that overflows, which arithmetic rounds to inf.
     const bool overflows = number.isFloatingPoint() && !number.isSymbolic() &&

@@ -1,7 +1,6 @@
 #include "hosts/torch/call.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace torch_ops {
@@ -9,10 +8,20 @@ namespace {
 
 using SymRules = SizeRules<c10::SymInt>;
 
-// In the order of torch_ops_dtype.
-constexpr std::array kScalarTypes{at::kBool,  at::kByte,   at::kChar,         at::kShort,
-                                  at::kInt,   at::kLong,   at::kHalf,         at::kBFloat16,
-                                  at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+constexpr std::pair<DType, at::ScalarType> kScalarTypes[] = {
+    {TORCH_OPS_FLOAT32, at::kFloat},
+    {TORCH_OPS_FLOAT64, at::kDouble},
+    {TORCH_OPS_FLOAT16, at::kHalf},
+    {TORCH_OPS_BFLOAT16, at::kBFloat16},
+    {TORCH_OPS_INT64, at::kLong},
+    {TORCH_OPS_INT32, at::kInt},
+    {TORCH_OPS_INT16, at::kShort},
+    {TORCH_OPS_INT8, at::kChar},
+    {TORCH_OPS_UINT8, at::kByte},
+    {TORCH_OPS_BOOL, at::kBool},
+    {TORCH_OPS_COMPLEX64, at::kComplexFloat},
+    {TORCH_OPS_COMPLEX128, at::kComplexDouble},
+};
 
 SymShape integer_attributes(const Call& call) {
   SymShape integers;
@@ -54,22 +63,20 @@ void check_mutated_spans_batch(const TensorSpec& spec, const TensorInfo<c10::Sym
                   shape_text(batch.data(), batch.size()));
 }
 
-Frame frame_of(const Call& call) {
+void fill_in(Frame& frame, const Call& call) {
   const Signature& signature = call.function->signature();
   SmallVector<TensorInfo<c10::SymInt>> inputs;
   for (size_t k = 0; k < signature.inputs.size(); ++k) {
     inputs.push_back(describe_input(signature.inputs[k], call.inputs.flat[k]));
   }
-  Frame frame{bind_call(signature, inputs.data(), integer_attributes(call).data(),
-                        to_dtype(c10::get_default_dtype_as_scalartype())),
-              {}};
+  bind_call(frame, signature, inputs.data(), integer_attributes(call).data(),
+            to_dtype(c10::get_default_dtype_as_scalartype()));
   for (size_t k = 0; call.function->mutates() && k < inputs.size(); ++k) {
     check_mutated_spans_batch(signature.inputs[k], inputs[k], frame.batch);
   }
   for (const TensorSpec& spec : signature.outputs) {
     frame.output_dtypes.push_back(frame.dtypes.of(spec));
   }
-  return frame;
 }
 
 void check_fits(const TensorSpec& spec, c10::SymIntArrayRef shape, const Frame& frame,
@@ -112,11 +119,22 @@ Shape<int64_t> concrete(const SymShape& shape) {
   return sizes;
 }
 
-at::ScalarType to_scalar_type(DType dtype) { return kScalarTypes.at(dtype); }
+at::ScalarType to_scalar_type(DType dtype) {
+  for (const auto& [ours, theirs] : kScalarTypes) {
+    if (ours == dtype) return theirs;
+  }
+  throw std::out_of_range("there is no dtype " + std::to_string(dtype));
+}
+
+std::optional<DType> find_dtype(at::ScalarType type) {
+  for (const auto& [ours, theirs] : kScalarTypes) {
+    if (theirs == type) return ours;
+  }
+  return std::nullopt;
+}
 
 DType to_dtype(at::ScalarType type) {
-  const auto* found = std::find(kScalarTypes.begin(), kScalarTypes.end(), type);
-  if (found != kScalarTypes.end()) return static_cast<DType>(found - kScalarTypes.begin());
+  if (const std::optional<DType> dtype = find_dtype(type)) return *dtype;
   throw DTypeError(c10::str("is ", type, ", which no kernel can take; convert it first"));
 }
 
@@ -142,7 +160,7 @@ void raise(const Function& function, std::string_view message) {
 
 void bind(Call& call) {
   if (call.frame || !call.function->signature().has_shapes()) return;
-  call.frame = naming_errors(*call.function, [&] { return frame_of(call); });
+  naming_errors(*call.function, [&] { fill_in(call.frame.emplace(), call); });
 }
 
 void check_frame(const Call& call) {

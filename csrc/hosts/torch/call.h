@@ -17,6 +17,9 @@ struct SizeRules<c10::SymInt> {
     return are_plain(a, b) ? a.as_int_unchecked() == b.as_int_unchecked()
                            : TORCH_GUARD_OR_FALSE(a.sym_eq(b));
   }
+  static bool is_less(const c10::SymInt& a, const c10::SymInt& b) {
+    return TORCH_GUARD_OR_FALSE(a.sym_lt(b));
+  }
   static bool expect_equal(const c10::SymInt& a, const c10::SymInt& b) {
     return are_plain(a, b) ? a.as_int_unchecked() == b.as_int_unchecked()
                            : a.sym_eq(b).expect_true(__FILE__, __LINE__);
@@ -49,6 +52,7 @@ Shape<Int> shape_from(c10::ArrayRef<Int> sizes) {
 Shape<int64_t> concrete(const SymShape& shape);
 
 at::ScalarType to_scalar_type(DType dtype);
+std::optional<DType> find_dtype(at::ScalarType type);
 DType to_dtype(at::ScalarType type);  // throws DTypeError
 
 // The tensors of several parameters or results, laid end to end. An absent one is undefined.

@@ -11,9 +11,10 @@ namespace torch_ops {
 namespace {
 
 // Only formulas follow the layout of their inputs.
-AxisOrder symbolic_order(const Call& call) {
+SmallVector<AxisOrder, 2> output_orders(const Call& call) {
   const Routine* routine = call.function->routine();
-  if (routine == nullptr) return {};
+  const Frame& frame = *call.frame;
+  if (routine == nullptr) return SmallVector<AxisOrder, 2>(frame.outputs.size());
   SmallVector<TensorInfo<c10::SymInt>> inputs;
   for (const at::Tensor& tensor : call.inputs.flat) {
     if (!tensor.defined()) {
@@ -23,19 +24,23 @@ AxisOrder symbolic_order(const Call& call) {
     inputs.push_back(
         {tensor.sym_sizes().data(), tensor.sym_strides().data(), static_cast<int>(tensor.dim())});
   }
-  return batch_order(call.frame->batch, inputs.data(), routine->operands().data(), inputs.size());
+  const AxisOrder of_batch =
+      batch_order(frame.batch, inputs.data(), routine->operands().data(), inputs.size());
+  SmallVector<AxisOrder, 2> orders;
+  for (const SymShape& sizes : frame.outputs) {
+    orders.push_back(output_order(*call.function->definition(), *routine, orders.size(),
+                                  static_cast<int>(sizes.size()), inputs.data(), of_batch));
+  }
+  return orders;
 }
 
 TensorLists meta_outputs(const Call& call) {
-  const Function& function = *call.function;
   const Frame& frame = *call.frame;
-  const AxisOrder order = symbolic_order(call);
+  const SmallVector<AxisOrder, 2> orders = output_orders(call);
   TensorLists outputs;
   for (size_t k = 0; k < frame.outputs.size(); ++k) {
     const SymShape& sizes = frame.outputs[k];
-    const int named_rank = function.specs()[function.input_count() + k]->rank();
-    const SymShape strides =
-        dense_strides(sizes.data(), static_cast<int>(sizes.size()), named_rank, order);
+    const SymShape strides = dense_strides(sizes.data(), static_cast<int>(sizes.size()), orders[k]);
     const auto options = at::TensorOptions(at::kMeta).dtype(to_scalar_type(frame.output_dtypes[k]));
     outputs.append(at::empty_strided_symint(view_of(sizes), view_of(strides), options));
   }

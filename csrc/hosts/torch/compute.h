@@ -16,10 +16,10 @@ void check_overlaps(const Call& call);
 
 // A wheel's kernel for `function`, which is the call's formula or one of its derivatives, in the
 // call's dtypes. Null if no wheel has it.
-const Function::WheelLookup* find_in_wheels(const Function& function, const Call& call);
+const prebuilt::FormulaKernel* find_in_wheels(const Function& function, const Call& call);
 
 // The same for the call itself, unless that kernel reads an input that the call lacks.
-const Function::WheelLookup* find_in_wheels(const Call& call);
+const prebuilt::FormulaKernel* find_in_wheels(const Call& call);
 
 // The parts of `compute_in_place`. The call has been bound.
 TensorLists run_formula(const Call& call, at::Device device);

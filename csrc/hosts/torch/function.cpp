@@ -105,6 +105,7 @@ std::vector<BackwardArgument> match_rule(const Definition& forward, const Defini
 Function::Function(Definition::Pointer definition)
     : definition_(std::move(definition)),
       routine_(definition_->routine()),
+      formula_kernels_(routine_ ? &FormulaKernels::of(definition_, *routine_) : nullptr),
       key_(key_of(*definition_)),
       input_count_(signature().inputs.size()) {
   for (const auto* tensors : {&signature().inputs, &signature().outputs}) {
@@ -123,6 +124,7 @@ Function::Function(Definition::Pointer definition)
 Function::Function(const Function& parent, const Routine& routine)
     : definition_(parent.definition_),
       routine_(&routine),
+      formula_kernels_(&FormulaKernels::of(definition_, routine)),
       key_(parent.key_.substr(0, parent.key_.find(':', parent.key_.find('@'))) +
            stored_path(routine)),
       input_count_(routine.input_count()) {

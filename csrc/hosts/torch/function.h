@@ -7,8 +7,8 @@
 
 #include "definition/definition.h"
 #include "definition/kernel_spec.h"
+#include "runtime/formula_kernels.h"
 #include "runtime/growing.h"
-#include "runtime/prebuilt.h"
 #include "signature/backward.h"
 
 namespace torch_ops {
@@ -67,25 +67,15 @@ class Function {
 
   std::string located(std::string_view message) const;
 
-  // What calls have found out so far.
+  const FormulaKernels& formula_kernels() const { return *formula_kernels_; }
+
+  // The hand-written kernels that calls have found so far.
   struct Kernel {
     Device device;
     Variant variant;
     const torch_ops_entry* entry;
   };
-  struct WheelLookup {
-    uint64_t dtypes_and_device;
-    const prebuilt::FormulaKernel* kernel;                       // null if no wheel has one
-    mutable std::atomic<const torch_ops_entry*> entry{nullptr};  // once it has run
-  };
-  struct Cast {
-    SmallVector<DType>
-        dtypes;  // of the formula's inputs as they are given, then as a wheel takes them
-    bool changes_nothing;
-  };
-  mutable GrowingList<Cast> casts;
   mutable GrowingList<Kernel> kernels;
-  mutable GrowingList<WheelLookup> wheel_lookups;
 
  private:
   explicit Function(Definition::Pointer definition);
@@ -95,6 +85,7 @@ class Function {
 
   Definition::Pointer definition_;
   const Routine* routine_;
+  const FormulaKernels* formula_kernels_;
   std::string key_;
   std::vector<const TensorSpec*> specs_;
   size_t input_count_;

@@ -31,17 +31,16 @@ bool is_traced_to_store() {
 // The inputs that a derivative of `call` must be given. Where a wheel has its kernel, a layout
 // that does not fit can still need one to be built.
 Mask inputs_read_by(const Function& derivative, const Call& call) {
-  const Function::WheelLookup* wheel = find_in_wheels(derivative, call);
+  const prebuilt::FormulaKernel* wheel = find_in_wheels(derivative, call);
   if (wheel == nullptr) return derivative.routine()->usage().reads;
-  const Mask& reads = wheel->kernel->usage.reads;
+  const Mask& reads = wheel->usage.reads;
   return can_build_kernels() ? either(reads, derivative.routine()->usage().reads) : reads;
 }
 
 // The inputs of the call that have gradients and that its kernel reads.
-Mask varying_inputs(const Call& call, const Function::WheelLookup* wheel) {
+Mask varying_inputs(const Call& call, const prebuilt::FormulaKernel* wheel) {
   const Routine& routine = *call.function->routine();
-  return intersection(routine.real_inputs(),
-                      (wheel ? wheel->kernel->usage : routine.usage()).reads);
+  return intersection(routine.real_inputs(), (wheel ? wheel->usage : routine.usage()).reads);
 }
 
 Mask saved_by_derivative(const Tape& tape, const Call& forward) {
@@ -151,7 +150,7 @@ Tape::Tape(const Call& forward, const TensorLists& forward_results, Mask needed_
     saved = saved_by_rule(*this);
     return;
   }
-  const Function::WheelLookup* wheel = find_in_wheels(forward);
+  const prebuilt::FormulaKernel* wheel = find_in_wheels(forward);
   is_prebuilt = wheel != nullptr;
   const Mask varying = varying_inputs(forward, wheel);
   needed = is_prebuilt ? varying : intersection(needed, varying);
@@ -185,7 +184,7 @@ std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
 std::vector<at::Tensor> tangents(const Call& primal, const TensorLists& outputs,
                                  at::TensorList input_tangents) {
   const Function& function = *primal.function;
-  const Function::WheelLookup* wheel = find_in_wheels(primal);
+  const prebuilt::FormulaKernel* wheel = find_in_wheels(primal);
   const Mask all = varying_inputs(primal, wheel);
   const Mask present = intersection(defined_among(input_tangents), all);
   const auto metas = metas_of(primal, outputs);

@@ -7,12 +7,11 @@
 #include <dlfcn.h>
 #include <torch/csrc/stable/c/shim.h>
 
-#include <exception>
 #include <forward_list>
 
-#include "hosts/torch/transposed_copy.h"
+#include "runtime/kernel_host.h"
 #include "runtime/pages.h"
-#include "runtime/threads.h"
+#include "runtime/transposed_copy.h"
 
 namespace torch_ops {
 namespace {
@@ -47,43 +46,34 @@ std::string as_utf8(std::string_view text) {
   return valid;
 }
 
-class KernelHost {
+torch_ops_tensor describe_memory(const at::Tensor& tensor, const void* data) {
+  return {const_cast<void*>(data), tensor.sizes().data(), tensor.strides().data(),
+          static_cast<int32_t>(tensor.dim()), to_dtype(tensor.scalar_type())};
+}
+
+class TorchHost final : public KernelHost {
  public:
-  KernelHost(const Call& call, at::Device device) : function_(*call.function), device_(device) {
+  TorchHost(const Call& call, at::Device device) : function_(*call.function), device_(device) {
     for (const Parameter& parameter : function_.signature().attributes) {
       attributes_.push_back(describe(parameter.type, call.attributes[parameter.index]));
     }
   }
 
   Tensors run(const torch_ops_entry& entry, const int64_t* sizes, void* arguments) {
-    torch_ops_call call{};
-    call.abi_version = TORCH_OPS_ABI_VERSION;
-    call.threads = thread_count();
-    call.attributes = attributes_.data();
-    call.sizes = sizes;
-    call.host = this;
-    call.parallel_for = parallel_for;
-    call.workspace = workspace;
-    call.fail = fail;
-    call.allocate_output = allocate_output;
+    torch_ops_call call = make_call(attributes_.data(), sizes);
     call.shapes_only = device_.is_meta();
-    call.allow_any_order = allow_any_order;
     c10::OptionalDeviceGuard guard;
     if (device_.is_cuda()) {
       guard.reset_device(device_);
       call.stream = current_stream(device_);
     }
     entry.wrapper(&call, arguments);
-    if (failed_) std::rethrow_exception(failure_);
+    rethrow_failure();
     return std::move(outputs_);
   }
 
  private:
   static constexpr int64_t kAlignment = 64;
-
-  static KernelHost& of(const torch_ops_call* call) {
-    return *static_cast<KernelHost*>(call->host);
-  }
 
   template <class T>
   static torch_ops_attribute describe_items(const T& items) {
@@ -108,58 +98,32 @@ class KernelHost {
     }
   }
 
-  // No exception may cross into a kernel: it gets a zero instead.
-  template <class Body>
-  auto or_zero(const Body& body) -> decltype(body()) {
-    try {
-      return body();
-    } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
-      return {};
+  void* workspace(int64_t bytes) override {
+    if (device_.is_cpu() && bytes >= 0 && bytes <= arena_left_) {
+      arena_left_ = (arena_left_ - bytes) / kAlignment * kAlignment;
+      return arena_ + arena_left_;
     }
+    const int64_t size = bytes == 0 ? 1 : bytes;
+    workspaces_.push_back(
+        allocate(function_, size, TORCH_OPS_UINT8, device_.is_meta() ? at::kCPU : device_));
+    return workspaces_.back().mutable_data_ptr();
   }
 
-  static void* workspace(const torch_ops_call* call, int64_t bytes) {
-    KernelHost& self = of(call);
-    if (self.device_.is_cpu() && bytes >= 0 && bytes <= self.arena_left_) {
-      self.arena_left_ = (self.arena_left_ - bytes) / kAlignment * kAlignment;
-      return self.arena_ + self.arena_left_;
-    }
-    return self.or_zero([&] {
-      const at::Device device = self.device_.is_meta() ? at::kCPU : self.device_;
-      const int64_t size = bytes == 0 ? 1 : bytes;
-      self.workspaces_.push_back(allocate_dense(self.function_, size, TORCH_OPS_UINT8, device));
-      return self.workspaces_.back().mutable_data_ptr();
-    });
+  torch_ops_tensor allocate_output(int index, DType dtype, const Shape<int64_t>& sizes) override {
+    outputs_.resize(function_.signature().outputs.size());
+    at::Tensor& output = outputs_.at(index) = allocate(function_, view_of(sizes), dtype, device_);
+    if (function_.definition()->description().zeroed) output.zero_();
+    return describe_memory(output, output.is_meta() ? nullptr : output.mutable_data_ptr());
   }
 
-  static void fail(const torch_ops_call* call, torch_ops_status status, const char* message) {
-    of(call).or_zero([&]() -> bool {
-      const std::string text = as_utf8(of(call).function_.located(message));
-      if (status == TORCH_OPS_INDEX_ERROR) C10_THROW_ERROR(IndexError, text);
-      C10_THROW_ERROR(Error, text);
-    });
+  void throw_failure(torch_ops_status status, const char* message) override {
+    const std::string text = as_utf8(function_.located(message));
+    if (status == TORCH_OPS_INDEX_ERROR) C10_THROW_ERROR(IndexError, text);
+    C10_THROW_ERROR(Error, text);
   }
 
-  static int32_t allow_any_order(const torch_ops_call* call) {
-    return of(call).or_zero([&] {
-      at::globalContext().alertNotDeterministic(of(call).function_.name());
-      return 1;
-    });
-  }
-
-  static const torch_ops_tensor* allocate_output(const torch_ops_call* call, int32_t index,
-                                                 DType dtype, int32_t rank, const int64_t* sizes) {
-    KernelHost& self = of(call);
-    return self.or_zero([&] {
-      self.outputs_.resize(self.function_.signature().outputs.size());
-      at::Tensor& output = self.outputs_.at(index);
-      output = allocate_dense(self.function_, {sizes, sizes + rank}, dtype, self.device_);
-      if (self.function_.definition()->description().zeroed) output.zero_();
-      void* data = output.is_meta() ? nullptr : output.mutable_data_ptr();
-      return &self.described_.emplace_front(
-          torch_ops_tensor{data, output.sizes().data(), output.strides().data(), rank, dtype});
-    });
+  void throw_if_deterministic() override {
+    at::globalContext().alertNotDeterministic(function_.name());
   }
 
   const Function& function_;
@@ -167,10 +131,7 @@ class KernelHost {
   SmallVector<torch_ops_attribute> attributes_;
   std::forward_list<Shape<int64_t>> integers_;
   std::forward_list<std::vector<double>> reals_;
-  std::forward_list<torch_ops_tensor> described_;
   Tensors workspaces_, outputs_;
-  std::atomic<bool> failed_{false};
-  std::exception_ptr failure_;
   alignas(kAlignment) char arena_[2048];  // spares small calls the allocator
   int64_t arena_left_ = sizeof arena_;
 };
@@ -183,26 +144,39 @@ Device kernel_device(const Function& function, at::Device device) {
   raise(function, c10::str("kernels run on the CPU and CUDA, but the tensors are on ", device));
 }
 
-TensorInfo<int64_t> info_of(const at::Tensor& tensor) {
+TensorInfo<int64_t> info_of(const at::Tensor& tensor, at::Device device) {
   const c10::IntArrayRef sizes = tensor.sizes();
   return {sizes.data(), tensor.strides().data(), static_cast<int>(sizes.size()),
-          to_dtype(tensor.scalar_type())};
+          to_dtype(tensor.scalar_type()), is_readable(tensor, device)};
 }
 
-at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DType dtype,
-                          at::Device device, int named_rank, const AxisOrder& order) {
-  const Shape<int64_t> strides =
-      dense_strides(sizes.data(), static_cast<int>(sizes.size()), named_rank, order);
+bool is_readable(const at::Tensor& tensor, at::Device device) {
+  if (tensor.device() != device || tensor.is_conj() || tensor.is_neg()) return false;
+  if (tensor.numel() == 0 || device.is_meta()) return true;
+  return (reinterpret_cast<uintptr_t>(tensor.storage().data()) & (tensor.itemsize() - 1)) == 0;
+}
+
+void check_storage(const Function& function, const TensorSpec& spec, const at::Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.is_meta()) return;
+  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  size_t reach = tensor.storage_offset() + 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) reach += (sizes[axis] - 1) * strides[axis];
+  const size_t bytes = reach * tensor.itemsize();
+  if (bytes <= tensor.storage().nbytes()) return;
+  raise(function, c10::str("'", spec.name, "' needs ", bytes, " bytes, but its storage has ",
+                           tensor.storage().nbytes(), "; it was resized or freed"));
+}
+
+at::Tensor allocate(const Function& function, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                    DType dtype, at::Device device) {
   const at::ScalarType type = to_scalar_type(dtype);
   try {
     if (device.is_cpu()) {
-      at::Tensor tensor = order.empty()
-                              ? at::detail::empty_cpu(sizes, type)
-                              : at::detail::empty_strided_cpu(sizes, view_of(strides), type);
+      at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, type);
       prefer_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
       return tensor;
     }
-    return at::empty_strided(sizes, view_of(strides), at::TensorOptions(device).dtype(type));
+    return at::empty_strided(sizes, strides, at::TensorOptions(device).dtype(type));
   } catch (const c10::OutOfMemoryError&) {
     throw;  // callers catch it by type
   } catch (const c10::Error& error) {
@@ -211,39 +185,31 @@ at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DTyp
   }
 }
 
-bool is_readable(const Function& function, const TensorSpec& spec, const at::Tensor& tensor,
-                 at::Device device) {
-  if (tensor.device() != device || tensor.is_conj() || tensor.is_neg()) return false;
-  if (tensor.numel() == 0 || device.is_meta()) return true;
-  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-  size_t reach = tensor.storage_offset() + 1;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) reach += (sizes[axis] - 1) * strides[axis];
-  const size_t item_bytes = tensor.itemsize();
-  if (reach * item_bytes > tensor.storage().nbytes()) {
-    raise(function,
-          c10::str("'", spec.name, "' needs ", reach * item_bytes, " bytes, but its storage has ",
-                   tensor.storage().nbytes(), "; it was resized or freed"));
-  }
-  return (reinterpret_cast<uintptr_t>(tensor.storage().data()) & (item_bytes - 1)) == 0;
+at::Tensor allocate(const Function& function, c10::IntArrayRef sizes, DType dtype,
+                    at::Device device) {
+  const Shape<int64_t> strides = dense_strides(sizes.data(), static_cast<int>(sizes.size()));
+  return allocate(function, sizes, view_of(strides), dtype, device);
 }
 
-at::Tensor dense_copy(const Function& function, const at::Tensor& tensor, c10::IntArrayRef sizes,
-                      DType dtype, at::Device device, int named_rank, const AxisOrder& order) {
-  at::Tensor copy = allocate_dense(function, sizes, dtype, device, named_rank, order);
-  if (device.is_cpu() && try_transposed_copy(copy, tensor)) return copy;
+at::Tensor copy_into(const at::Tensor& target, const at::Tensor& source) {
   // Unlike a copy from the CPU, a fill can be captured in a CUDA graph.
-  return tensor.device() == device ? copy.copy_(tensor) : copy.fill_(tensor.item());
+  if (source.device() != target.device()) return target.fill_(source.item());
+  const bool is_done = target.is_cpu() && !source.is_conj() && !source.is_neg() &&
+                       !source._is_zerotensor() &&
+                       try_transposed_copy(describe_memory(target, target.mutable_data_ptr()),
+                                           describe_memory(source, source.const_data_ptr()));
+  return is_done ? target : target.copy_(source);
 }
 
-detail::TorchTensor handle_of(at::Tensor& tensor) {
+detail::TorchTensor handle_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
-  return {reinterpret_cast<AtenTensorHandle>(&tensor), to_dtype(tensor.scalar_type()), nullptr,
-          nullptr, 0};
+  return {reinterpret_cast<AtenTensorHandle>(const_cast<at::Tensor*>(&tensor)),
+          to_dtype(tensor.scalar_type()), nullptr, nullptr, 0};
 }
 
 Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,
                const Shape<int64_t>& sizes, void* wrapper_arguments) {
-  return KernelHost(call, device).run(entry, sizes.data(), wrapper_arguments);
+  return TorchHost(call, device).run(entry, sizes.data(), wrapper_arguments);
 }
 
 Tensors launch(const Call& call, const torch_ops_entry& entry, at::Device device,

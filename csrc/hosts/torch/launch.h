@@ -9,23 +9,23 @@ namespace torch_ops {
 
 Device kernel_device(const Function& function, at::Device device);
 
-TensorInfo<int64_t> info_of(const at::Tensor& tensor);
+// It is readable if its memory is on `device`, aligned, and holds its values as they are.
+TensorInfo<int64_t> info_of(const at::Tensor& tensor, at::Device device);
+bool is_readable(const at::Tensor& tensor, at::Device device);
 
-// Uninitialised.
-at::Tensor allocate_dense(const Function& function, c10::IntArrayRef sizes, DType dtype,
-                          at::Device device, int named_rank = 0, const AxisOrder& order = {});
+// Raises if some of the tensor's memory is gone.
+void check_storage(const Function& function, const TensorSpec& spec, const at::Tensor& tensor);
 
-// Whether the tensor's memory is on `device`, aligned, and holds its values as they are. Raises if
-// some of that memory is gone.
-bool is_readable(const Function& function, const TensorSpec& spec, const at::Tensor& tensor,
-                 at::Device device);
+// Uninitialised. The second is row-major.
+at::Tensor allocate(const Function& function, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                    DType dtype, at::Device device);
+at::Tensor allocate(const Function& function, c10::IntArrayRef sizes, DType dtype,
+                    at::Device device);
 
-// A readable copy, cast and broadcast.
-at::Tensor dense_copy(const Function& function, const at::Tensor& tensor, c10::IntArrayRef sizes,
-                      DType dtype, at::Device device, int named_rank = 0,
-                      const AxisOrder& order = {});
+// Casts and broadcasts `source`, and returns `target`.
+at::Tensor copy_into(const at::Tensor& target, const at::Tensor& source);
 
-detail::TorchTensor handle_of(at::Tensor& tensor);
+detail::TorchTensor handle_of(const at::Tensor& tensor);
 
 // Runs one kernel, and raises its failure. `sizes` are as in torch_ops_call. Returns the outputs
 // that a kernel with no declared shapes allocated; on the meta device it does no more than that.

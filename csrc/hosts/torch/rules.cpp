@@ -42,9 +42,7 @@ class RuleApplication {
           std::none_of(seeds.begin(), seeds.end(), is_defined)) {
         continue;
       }
-      throw CallError(c10::str("a gradient arrived for its result ", k,
-                               ", but its backward has no parameter grad_out", k,
-                               "; add one, or detach that result"));
+      throw CallError(lost_gradient(k));
     }
   }
 
@@ -88,31 +86,17 @@ class RuleApplication {
     return is_seen ? observe(function_, true, arguments, call) : call();
   }
 
-  // The inputs that have gradients, judging by their declarations or by this call's tensors.
-  std::vector<size_t> floating_inputs(bool as_declared) const {
-    std::vector<size_t> found;
-    for (size_t k = 0; k < inputs_.size(); ++k) {
-      const TensorSpec& spec = signature_.inputs[k];
-      bool is_floating = !spec.dtype || is_differentiable(to_scalar_type(*spec.dtype));
-      if (!as_declared && !spec.list) {
-        const at::ScalarType dtype = tape_.metas[inputs_.start(k)].dtype;
-        is_floating &= dtype == at::ScalarType::Undefined || is_differentiable(dtype);
-      }
-      if (is_floating) found.push_back(k);
-    }
-    return found;
+  Given given_for(size_t input) const {
+    if (signature_.inputs[input].list) return Given::Floating;
+    const at::ScalarType dtype = tape_.metas[inputs_.start(input)].dtype;
+    if (dtype == at::ScalarType::Undefined) return Given::Nothing;
+    return is_differentiable(dtype) ? Given::Floating : Given::Other;
   }
 
   std::vector<at::Tensor> distribute(const TensorLists& returned) const {
-    std::vector<size_t> owners = floating_inputs(true);
-    if (owners.size() != returned.size()) owners = floating_inputs(false);
-    if (owners.size() != returned.size()) {
-      std::string names;
-      for (const size_t k : owners)
-        names += (names.empty() ? "" : ", ") + signature_.inputs[k].name;
-      throw CallError(c10::str("its backward returned ", returned.size(),
-                               " gradients, but must return one, or None, for each of: ", names));
-    }
+    std::vector<Given> given(inputs_.size());
+    for (size_t k = 0; k < given.size(); ++k) given[k] = given_for(k);
+    const std::vector<size_t> owners = gradient_owners(signature_, given, returned.size());
     std::vector<at::Tensor> gradients(inputs_.flat.size());
     for (size_t k = 0; k < owners.size(); ++k) {
       const TensorSpec& spec = signature_.inputs[owners[k]];

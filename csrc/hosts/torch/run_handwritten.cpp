@@ -6,7 +6,7 @@
 #include "hosts/torch/compute.h"
 #include "hosts/torch/embedder.h"
 #include "hosts/torch/launch.h"
-#include "runtime/fold_batch.h"
+#include "runtime/handwritten_plan.h"
 #include "runtime/kernel_table.h"
 
 namespace torch_ops {
@@ -19,8 +19,7 @@ class HandwrittenRun {
         function_(*call.function),
         signature_(function_.signature()),
         description_(function_.definition()->description()),
-        device_(device),
-        folds_(call.frame && description_.fold_batch && !description_.aten) {
+        device_(device) {
     if (call.frame) batch_ = concrete(call.frame->batch);
   }
 
@@ -45,27 +44,20 @@ class HandwrittenRun {
     if (!input.defined()) return input;
     if (!call_.frame && description_.aten) {
       const bool is_strided = input.layout() == at::kStrided && !input.is_nested();
-      if (!is_strided || is_readable(function_, spec, input, input.device())) return input;
-      return input.clone();
+      if (!is_strided) return input;
+      check_storage(function_, spec, input);
+      return is_readable(input, input.device()) ? input : input.clone();
     }
     const DType dtype = call_.frame ? call_.frame->dtypes.of(spec) : checked_dtype(spec, input);
-    Shape<int64_t> sizes = call_.frame && spec.batched ? batch_ : Shape<int64_t>();
-    if (call_.frame) {
-      sizes.append(input.sizes().end() - spec.rank(), input.sizes().end());
-    } else {
-      sizes = concrete(shape_from(input.sym_sizes()));
-      if (device_.is_meta()) return allocate_dense(function_, view_of(sizes), dtype, device_);
+    if (device_.is_meta()) {
+      return allocate(function_, view_of(concrete(shape_from(input.sym_sizes()))), dtype, device_);
     }
-    if (is_readable(function_, spec, input, device_) &&
-        input.scalar_type() == to_scalar_type(dtype)) {
-      at::Tensor view = input.sizes() == view_of(sizes) ? input : input.expand(view_of(sizes));
-      if (view.is_contiguous()) return view;
-      if (description_.strided &&
-          (!folds_ || !spec.batched || fold_batch_axes(info_of(view), spec.rank()))) {
-        return view;
-      }
-    }
-    return dense_copy(function_, input, view_of(sizes), dtype, device_);
+    check_storage(function_, spec, input);
+    const InputPlan plan =
+        plan_input(*function_.definition(), spec, info_of(input, device_), batch_, dtype);
+    const c10::IntArrayRef sizes = view_of(plan.shape.sizes);
+    if (plan.is_copied) return copy_into(allocate(function_, sizes, dtype, device_), input);
+    return input.sizes() == sizes ? input : input.expand(sizes);
   }
 
   // torch.compile drops a clone that it takes for needless, and then passes one buffer twice.
@@ -138,17 +130,18 @@ class HandwrittenRun {
   TensorLists run_on_views() {
     TensorLists outputs;
     for (size_t k = 0; call_.frame && k < signature_.outputs.size(); ++k) {
-      tensors_.push_back(allocate_dense(function_, view_of(concrete(call_.frame->outputs[k])),
-                                        call_.frame->output_dtypes[k], device_));
+      tensors_.push_back(allocate(function_, view_of(concrete(call_.frame->outputs[k])),
+                                  call_.frame->output_dtypes[k], device_));
       if (description_.zeroed) tensors_.back().zero_();
       outputs.append(tensors_.back());
     }
-    c10::SmallVector<FoldedLayout, 4> layouts(tensors_.size());
+    c10::SmallVector<StridedShape, 4> layouts(tensors_.size());
     c10::SmallVector<detail::TorchTensor, 4> handles;
     for (size_t k = 0; k < tensors_.size(); ++k) {
       handles.push_back(handle_of(tensors_[k]));
       if (!tensors_[k].defined()) continue;
-      layouts[k] = promised_layout(*function_.specs()[k], tensors_[k]);
+      layouts[k] = as_kernel_sees(*function_.definition(), *function_.specs()[k],
+                                  info_of(tensors_[k], device_));
       handles[k].sizes = layouts[k].sizes.data();
       handles[k].strides = layouts[k].strides.data();
       handles[k].rank = static_cast<int32_t>(layouts[k].sizes.size());
@@ -160,19 +153,6 @@ class HandwrittenRun {
       if (!output.defined()) throw CallError("the kernel did not make all its outputs");
     }
     return {std::move(allocated), {}};
-  }
-
-  // PyTorch allows any stride on an axis of length 1, and a dense view must have the usual one.
-  FoldedLayout promised_layout(const TensorSpec& spec, const at::Tensor& tensor) const {
-    FoldedLayout layout =
-        folds_ && spec.batched
-            ? fold_batch_axes(info_of(tensor), spec.rank()).value()
-            : FoldedLayout{shape_from(tensor.sizes()), shape_from(tensor.strides())};
-    if (tensor.is_contiguous()) {
-      layout.strides =
-          dense_strides(layout.sizes.data(), static_cast<int>(layout.sizes.size()), 0, {});
-    }
-    return layout;
   }
 
   TensorLists run_aten() {
@@ -207,7 +187,8 @@ class HandwrittenRun {
         output.device() == device_) {
       const bool is_plain = output.is_contiguous() && output.storage_offset() == 0 &&
                             !output.is_conj() && !output.is_neg();
-      return is_plain ? output : dense_copy(function_, output, view_of(sizes), dtype, device_);
+      if (is_plain) return output;
+      return copy_into(allocate(function_, view_of(sizes), dtype, device_), output);
     }
     throw CallError(c10::str("expected '", signature_.outputs[index].name, "' to be ",
                              to_scalar_type(dtype), " of shape ", view_of(sizes), " on ", device_,
@@ -229,7 +210,6 @@ class HandwrittenRun {
   const Signature& signature_;
   const KernelDescription& description_;
   const at::Device device_;
-  const bool folds_;
   Shape<int64_t> batch_;
   Tensors tensors_;  // the inputs as the kernel gets them, then the outputs
 };

@@ -38,28 +38,12 @@ Spelling spell(const std::vector<T>& items) {
   return "[" + text + "]";
 }
 
+// A tensor that is written in place is "Tensor(a0!)", or "Tensor(a0!)?".
 std::string type_of(const Parameter& parameter) {
-  const std::string alias = parameter.mutated ? "(a" + std::to_string(parameter.index) + "!)" : "";
-  switch (parameter.type) {
-    case ParameterType::Tensor:
-      return "Tensor" + alias;
-    case ParameterType::OptionalTensor:
-      return "Tensor" + alias + "?";
-    case ParameterType::TensorList:
-      return "Tensor[]";
-    case ParameterType::Float:
-      return "float";
-    case ParameterType::Int:
-      return "SymInt";
-    case ParameterType::Bool:
-      return "bool";
-    case ParameterType::String:
-      return "str";
-    case ParameterType::IntList:
-      return "SymInt[]";
-    default:
-      return "float[]";
-  }
+  std::string type = row_of(parameter.type).schema;
+  if (!parameter.mutated) return type;
+  return type.insert(std::string_view("Tensor").size(),
+                     "(a" + std::to_string(parameter.index) + "!)");
 }
 
 std::string declare(const Parameter& parameter, bool with_default) {

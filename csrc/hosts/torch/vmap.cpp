@@ -69,6 +69,13 @@ class VmappedCall {
   TensorLists widen_frame() const {
     Call wide = along_batch();
     const Frame& frame = *call_.frame;
+    if (function_.definition()->output_layout() == OutputLayout::Input) {
+      // An output follows the inputs of its rank, so those that are not mapped gain an axis too.
+      for (size_t k = 0; k < mapped_.size(); ++k) {
+        at::Tensor& input = wide.inputs.flat[k];
+        if (input.defined() && !mapped_[k].defined()) input = input.unsqueeze(0);
+      }
+    }
     wide.frame = frame;
     wide.frame->batch = with_samples(samples_, view_of(frame.batch), frame.batch.size());
     if (wide.frame->batch.size() > kMaxAxes) raise(function_, "vmap makes more than 64 batch axes");

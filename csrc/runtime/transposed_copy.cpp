@@ -1,10 +1,12 @@
-#include "hosts/torch/transposed_copy.h"
+#include "runtime/transposed_copy.h"
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <stdexcept>
 
 #include "runtime/threads.h"
+#include "signature/layout.h"
 
 namespace torch_ops {
 namespace {
@@ -13,15 +15,16 @@ constexpr int64_t kTile = 64;
 constexpr int64_t kShortestAxis = 8;
 constexpr int64_t kFewestElements = 1 << 14;
 
-std::optional<int64_t> contiguous_axis(const at::Tensor& tensor) {
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    if (tensor.stride(axis) == 1 && tensor.size(axis) >= kShortestAxis) return axis;
+std::optional<int64_t> contiguous_axis(const torch_ops_tensor& tensor) {
+  for (int64_t axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] == 1 && tensor.sizes[axis] >= kShortestAxis) return axis;
   }
   return std::nullopt;
 }
 
 struct TransposedCopy {
-  c10::IntArrayRef sizes, target_strides, source_strides;
+  int64_t rank;
+  const int64_t *sizes, *target_strides, *source_strides;
   char* target;
   const char* source;
   int64_t read_axis, written_axis;
@@ -35,7 +38,7 @@ struct TransposedCopy {
   template <class T>
   void copy_tile(int64_t tile) const {
     int64_t to = 0, from = 0, read = 0, written = 0;
-    for (auto axis = static_cast<int64_t>(sizes.size()); axis-- > 0;) {
+    for (int64_t axis = rank; axis-- > 0;) {
       const int64_t start = tile % tiles_along(axis) * step_along(axis);
       tile /= tiles_along(axis);
       to += start * target_strides[axis];
@@ -58,15 +61,14 @@ struct TransposedCopy {
   template <class T>
   void run() {
     int64_t tiles = 1;
-    for (size_t axis = 0; axis < sizes.size(); ++axis)
-      tiles *= tiles_along(static_cast<int64_t>(axis));
+    for (int64_t axis = 0; axis < rank; ++axis) tiles *= tiles_along(axis);
     const torch_ops_task task = [](void* self, int64_t begin, int64_t end) {
       for (; begin < end; ++begin) static_cast<TransposedCopy*>(self)->copy_tile<T>(begin);
     };
     torch_ops_call call{};
     call.threads = thread_count();
     call.fail = [](const torch_ops_call*, torch_ops_status, const char* message) {
-      TORCH_CHECK(false, message);
+      throw std::runtime_error(message);
     };
     parallel_for(&call, 0, tiles, kFewestElements / (kTile * kTile), task, this);
   }
@@ -74,22 +76,23 @@ struct TransposedCopy {
 
 }  // namespace
 
-bool try_transposed_copy(const at::Tensor& target, const at::Tensor& source) {
-  if (!source.is_cpu() || source.numel() < kFewestElements || source.dtype() != target.dtype() ||
-      source.sizes() != target.sizes() || source.is_conj() || source.is_neg() ||
-      source._is_zerotensor()) {
+bool try_transposed_copy(const torch_ops_tensor& target, const torch_ops_tensor& source) {
+  if (element_count(source.sizes, source.rank) < kFewestElements || source.dtype != target.dtype ||
+      !std::equal(source.sizes, source.sizes + source.rank, target.sizes,
+                  target.sizes + target.rank)) {
     return false;
   }
   const std::optional<int64_t> read = contiguous_axis(source), written = contiguous_axis(target);
   if (!read || !written || read == written) return false;
-  TransposedCopy copy{source.sizes(),
-                      target.strides(),
-                      source.strides(),
-                      static_cast<char*>(target.mutable_data_ptr()),
-                      static_cast<const char*>(source.const_data_ptr()),
+  TransposedCopy copy{source.rank,
+                      source.sizes,
+                      target.strides,
+                      source.strides,
+                      static_cast<char*>(target.data),
+                      static_cast<const char*>(source.data),
                       *read,
                       *written};
-  switch (source.itemsize()) {
+  switch (dtype_bytes(source.dtype)) {
     case sizeof(uint16_t):
       copy.run<uint16_t>();
       return true;

@@ -1,0 +1,60 @@
+// The kernels that calls of one formula or derivative have used, on any host.
+#pragma once
+
+#include "runtime/call_plan.h"
+#include "runtime/growing.h"
+#include "runtime/prebuilt.h"
+
+namespace torch_ops {
+
+// Lives as long as the process, and is safe on any thread.
+class FormulaKernels {
+ public:
+  // Each costs a build. Further layouts are copied to fit a general kernel.
+  static constexpr int kMostTailored = 8;
+
+  static const FormulaKernels& of(const Definition::Pointer& definition, const Routine& routine);
+
+  // Null if no wheel has a kernel for these dtypes.
+  const prebuilt::FormulaKernel* in_wheel(Device device, const DTypeBinding& dtypes) const;
+
+  struct Choice {
+    CallPlan plan;
+    const torch_ops_entry* entry;  // null if nothing is read or written
+  };
+  // Takes a wheel's kernel if the call can be made to fit it, and otherwise finds or builds one.
+  // Unless the host `can_copy`, a wheel's must fit as it is.
+  Choice choose(const FormulaCall& call, Device device, bool can_copy = true) const;
+
+ private:
+  struct Built {
+    Device device;
+    Variant variant;
+    const torch_ops_entry* entry;
+  };
+  struct WheelLookup {
+    uint64_t dtypes_and_device;
+    const prebuilt::FormulaKernel* kernel;                       // null if no wheel has one
+    mutable std::atomic<const torch_ops_entry*> entry{nullptr};  // once it has run
+  };
+  struct Cast {
+    SmallVector<DType> dtypes;  // of the formula's inputs as given, then as a wheel takes them
+    bool changes_nothing;
+  };
+
+  FormulaKernels(Definition::Pointer definition, const Routine& routine)
+      : definition_(std::move(definition)), routine_(routine) {}
+
+  const WheelLookup* look_in_wheels(Device device, const DTypeBinding& dtypes) const;
+  bool can_cast_inputs(const FormulaCall& call) const;
+  const torch_ops_entry* own_kernel(const LayoutPlan& layout, DType compute, Device device) const;
+
+  const Definition::Pointer definition_;
+  const Routine& routine_;
+  mutable GrowingList<Built> built_;
+  mutable GrowingList<WheelLookup> wheel_lookups_;
+  mutable GrowingList<Cast> casts_;
+  mutable std::atomic<int> tailored_count_{0};
+};
+
+}  // namespace torch_ops
