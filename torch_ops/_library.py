@@ -123,11 +123,21 @@ class Library:
 
         return define
 
-    def assignments(self, name: str, assignments: Any, boundary: Any = "zeros") -> Op:
-        """An operator from pystencils assignments: it takes the fields read, sorted by name."""
+    def assignments(
+        self,
+        name: str,
+        assignments: Any,
+        boundary: Any = "zeros",
+        *,
+        layout: Literal["input"] | None = None,
+    ) -> Op:
+        """An operator from pystencils assignments: it takes the fields read, sorted by name.
+
+        `layout` is as for `formula`.
+        """
         from ._symbolic import pystencils
 
-        op: Op = pystencils.define(self, name, assignments, boundary)
+        op: Op = pystencils.define(self, name, assignments, boundary, layout)
         return op
 
     def kernel(

@@ -86,6 +86,18 @@ def test_lattice_boltzmann_matches_pystencils_on_the_interior():
     assert torch.autograd.gradcheck(step, (doubles(3, 4, 9), 1.3))
 
 
+def test_outputs_can_follow_the_memory_order_of_a_lattice(device):
+    src, dst = ps.fields("src(5), dst(5): [2d]", layout="fzyx")
+    moves = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]
+    rule = {dst(k): src[-p, -q](k) * src(0) for k, (p, q) in enumerate(moves)}
+    stream = lib.assignments("stream", rule, "circular", layout="input")
+    f = torch.randn(5, 7, 37).permute(2, 1, 0).requires_grad_()
+    expected = torch.stack([f[..., k].roll(move, (0, 1)) for k, move in enumerate(moves)], 2)
+    results = stream(f), expected * f[..., :1]
+    assert results[0].stride() == f.stride()
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, f, f.detach())) for y in results))
+
+
 def test_conditions_coordinates_and_integer_fields_match_pystencils():
     from pystencils.sympyextensions import integer_functions as ints
 

@@ -317,7 +317,7 @@ def _rule_for(boundary: Any, field: _Field, rank: int) -> Any:
     return rules + (None,) * (rank - len(rules))
 
 
-def define(library: Any, name: str, assignments: Any, boundary: Any) -> Any:
+def define(library: Any, name: str, assignments: Any, boundary: Any, layout: Any) -> Any:
     kernel = _Kernel(assignments)
     names = [field.name for field in kernel.fields]
     for key in boundary if isinstance(boundary, Mapping) else ():
@@ -333,4 +333,4 @@ def define(library: Any, name: str, assignments: Any, boundary: Any) -> Any:
         _identifier(f.name): _rule_for(boundary, f, len(f.grid) + len(f.components))
         for f in kernel.inputs
     }
-    return library.formula(kernel.shapes(), boundary=rules, name=name)(formula)
+    return library.formula(kernel.shapes(), boundary=rules, name=name, layout=layout)(formula)
