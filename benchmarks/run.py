@@ -5,7 +5,9 @@ import os
 import platform
 from pathlib import Path
 
+import cliffs
 import cold_build
+import lattices
 import layouts
 import limits
 import specialists
@@ -18,8 +20,10 @@ SECTIONS = {
     "workloads": speed.workloads,
     "held-out": speed.held_out,
     "tuning": speed.tuning,
-    "cliffs": speed.cliffs,
     "layouts": layouts.layouts,
+    "unusual": speed.unusual,
+    "cliffs": cliffs.cliffs,
+    "lattices": lattices.lattices,
     "specialists": specialists.specialists,
     "bandwidth": limits.bandwidth,
     "memory": limits.memory,

@@ -13,8 +13,8 @@ from workloads import LAPLACE_8TH, WORKLOADS
 Tensors = Sequence[torch.Tensor]
 
 
-def _pystencils_kernel(assignment: object, inputs: dict[str, torch.Tensor]) -> Call:
-    """Writes the interior of a new tensor: pystencils has no boundary rules."""
+def pystencils_kernel(assignments: object) -> Callable:
+    """Vectorised and threaded. It writes only the interior: pystencils has no boundary rules."""
     import pystencils as ps
 
     config = ps.CreateKernelConfig(target=ps.Target.CurrentCPU, default_dtype="float32")
@@ -22,8 +22,13 @@ def _pystencils_kernel(assignment: object, inputs: dict[str, torch.Tensor]) -> C
     config.cpu.openmp.num_threads = torch.get_num_threads()
     config.cpu.vectorize.enable = True
     config.cpu.vectorize.assume_inner_stride_one = True
-    kernel = ps.create_kernel(assignment, config).compile()
+    kernel = ps.create_kernel(assignments, config).compile()
     torch.set_flush_denormal(False)  # its library is linked with -Ofast, which turned that on
+    return kernel
+
+
+def _pystencils_call(assignment: object, inputs: dict[str, torch.Tensor]) -> Call:
+    kernel = pystencils_kernel(assignment)
     arrays = {name: tensor.detach().numpy() for name, tensor in inputs.items()}
 
     def run() -> torch.Tensor:
@@ -40,7 +45,7 @@ def pystencils_heat(inputs: Tensors) -> Call:
     u, kappa, out = ps.fields("u, kappa, out: float32[2d]")
     laplacian = u[-1, 0] + u[1, 0] + u[0, -1] + u[0, 1] - 4 * u[0, 0]
     step = ps.Assignment(out[0, 0], u[0, 0] + 0.1 * kappa[0, 0] * laplacian)
-    return _pystencils_kernel(step, dict(zip(("u", "kappa"), inputs)))
+    return _pystencils_call(step, dict(zip(("u", "kappa"), inputs)))
 
 
 def pystencils_wave(inputs: Tensors) -> Call:
@@ -52,7 +57,7 @@ def pystencils_wave(inputs: Tensors) -> Call:
         laplacian += LAPLACE_8TH[k] * sum(u[s, 0, 0] + u[0, s, 0] + u[0, 0, s] for s in (-k, k))
     value = 2 * u.center - previous.center + (0.1 * speed.center) ** 2 * laplacian
     fields = dict(zip(("u", "previous", "speed"), inputs))
-    return _pystencils_kernel(ps.Assignment(out.center, value), fields)
+    return _pystencils_call(ps.Assignment(out.center, value), fields)
 
 
 def keops_gauss_sum(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

@@ -92,7 +92,7 @@ def _unusual_inputs(settings: Settings) -> Iterator[tuple[str, Workload, list[to
         yield f"{name}, channels-last", workload, images
 
 
-def cliffs(settings: Settings) -> Iterator[Table]:
+def unusual(settings: Settings) -> Iterator[Table]:
     races = [
         race(name, workload, [x.detach().requires_grad_() for x in inputs], settings.rounds)
         for name, workload, inputs in _unusual_inputs(settings)
