@@ -42,9 +42,12 @@ class Interpreted(torch.autograd.Function):
 
 
 def run(program, scalars, inputs, counts=None):
-    cost = None if counts is None else {}
-    results = program.interpret(scalars, scalars, [x.flatten().tolist() for x in inputs], cost)
-    if cost:
+    lists = [x.flatten().tolist() for x in inputs]
+    results = program.interpret(scalars, scalars, lists, None)
+    if counts is not None:
+        # Lowering drops axes of length 1, so the shapes are those of the program as derived.
+        lowered = program.interpret(scalars, scalars, lists, cost := {})
+        results = [(was[0], *now[1:]) for was, now in zip(results, lowered, strict=True)]
         counts.update(cost)
     return tuple(
         torch.tensor(elements, dtype=torch.float64 if is_real else torch.int64).view(shape)
