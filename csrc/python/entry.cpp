@@ -186,16 +186,16 @@ class Entry {
     }
     if (has_numbers) wrap_numbers(function, values.data());
     if (is_overridden) return call_overload(objects, values);
-    TensorLists outputs;
-    {
-      const py::gil_scoped_release other_threads_run;
-      Call call = take_arguments(function, values.data());
-      outputs = call_by_name(operator_, call);
-    }
-    return wrap_outputs(function, outputs);
+    return wrap_outputs(function, run(function, values.data()));
   }
 
  private:
+  TensorLists run(const Function& function, c10::IValue* values) const {
+    const py::gil_scoped_release other_threads_run;
+    Call call = take_arguments(function, values);
+    return call_by_name(operator_, call);
+  }
+
   // The object for each parameter, in order.
   Objects arrange(const Function& function, PyObject* positional, PyObject* keywords) const {
     const size_t count = PyTuple_GET_SIZE(positional);

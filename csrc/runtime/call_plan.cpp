@@ -11,6 +11,9 @@ using Tensor = TensorInfo<int64_t>;
 constexpr int64_t kLargeTensor = 1 << 15;
 // A loop up to this long would leave most of a vector's lanes idle.
 constexpr int64_t kShortSize = 4;
+// A row of up to four such vectors, as the channels of an image often are, costs less than its
+// loop.
+constexpr int64_t kVector = 16;
 
 // The first name in a size, such as h in `h // 2`, or -1.
 int64_t size_name(const SizeExpression& size) {
@@ -222,6 +225,12 @@ class Planner {
     return call_.sizes.size() + (63 - __builtin_clzll(spanned));
   }
 
+  // Whole vectors count only where the order needs a build anyway.
+  bool is_short(int64_t size, size_t k) const {
+    if (size <= kShortSize) return size > 1;
+    return !plan_.layout.tensors[k].order.empty() && size % kVector == 0 && size <= 4 * kVector;
+  }
+
   // In a large call: the named sizes of 1, and the short innermost axes of large tensors.
   void fix_short_sizes() {
     bool is_large = false;
@@ -229,7 +238,7 @@ class Planner {
       if (element_count(tensors_[k]) < kLargeTensor) continue;
       is_large = true;
       const std::optional<size_t> size = innermost_size(k);
-      if (size && plan_.sizes[*size] > 1 && plan_.sizes[*size] <= kShortSize) fix_size(*size);
+      if (size && is_short(plan_.sizes[*size], k)) fix_size(*size);
     }
     for (size_t size = 0; is_large && size < call_.sizes.size(); ++size) {
       if (call_.sizes[size] == 1) fix_size(size);

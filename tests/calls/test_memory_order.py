@@ -238,6 +238,14 @@ def test_other_calls_share_the_general_kernel(shape):
     assert not plan(column_sums, torch.empty(shape))[0].is_tailored
 
 
+def test_channels_that_fill_whole_vectors_are_fixed(device):
+    inputs = [channels_last((2, 32, 23, 29)), torch.randn(32, dtype=torch.float64)]
+    assert plan(following, *inputs)[0].fixed_sizes == [32, 0, 0, 0]
+    assert not plan(following, channels_last(LARGE), torch.ones(19))[0].fixed_sizes
+    assert not plan(column_sums, torch.empty(2000, 32))[0].is_tailored
+    assert_like_pytorch(following, sharpen_torch, inputs)
+
+
 def test_one_row_times_a_matrix_does_not_transpose_the_matrix():
     x, weight = torch.randn(1, 300), torch.randn(200, 300)
     assert max(allocations(lambda: linear(x, weight))) < weight.nbytes // 10

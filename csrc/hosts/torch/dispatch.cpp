@@ -99,6 +99,7 @@ void bump_versions(Call& call) {
 }
 
 TensorLists backend(const Operator& /*op*/, Call& call) {
+  if (!call.function->has_saved_outputs()) return compute_in_place(call);
   return visible_outputs(*call.function, compute_in_place(call));
 }
 
