@@ -1,20 +1,21 @@
 #include <algorithm>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
 #include "ir/affine.h"
 #include "loops/access.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
-// Independent sums enough to hide an addition's latency, that still fit in 16 registers.
-constexpr int64_t kWantedSums = 8;
-constexpr int64_t kMostSums = 10;
 constexpr int64_t kLongestJam = 4;
 // In simple instructions: a loop body beyond this has enough of its own to overlap.
 constexpr int64_t kLightBody = 64;
 constexpr int64_t kLongChain = 32;
 constexpr int64_t kLargestBody = 400;
+
+// Half of the registers hide an addition's latency, and two more sums still leave room for loads.
+int64_t wanted_sums(const Target& target) { return target.registers / 2; }
+int64_t most_sums(const Target& target) { return wanted_sums(target) + 2; }
 
 // The innermost loop's work.
 struct Body {
@@ -27,15 +28,15 @@ struct Body {
   explicit Body(const Nest& nest) {
     const Values loops = nest.loops();
     const Value innermost = loops.back();
-    nodes = topological(body_of(nest.stores), [=](Value node) { return node.uses(innermost); });
+    nodes = nest.nodes([=](Value node) { return node.uses(innermost); });
     for (const Value node : nodes) {
       cost += own_cost(node);
-      gathers |= node.type() == Type::Int && node.node().has_load && node.uses(nest.vector);
+      gathers |= node.type() == Type::Int && node.node().has_load && node.uses(nest.vector());
     }
-    for (const Store& store : nest.stores) {
-      if (indexed_depth(store, loops) == loops.size()) continue;
+    for (const Write* write : nest.writes()) {
+      if (indexed_depth(*write, loops) == loops.size()) continue;
       ++sums;
-      sums_across_lanes |= !any_uses(store.indices, nest.vector);
+      sums_across_lanes |= !any_uses(write->indices, nest.vector());
     }
   }
 };
@@ -49,58 +50,56 @@ int64_t shared_accesses(const Nest& nest, const Body& body, Value row) {
     return 0;
   }
   int64_t shared = 0;
-  for (const Store& store : nest.stores) {
-    const bool is_in_memory = indexed_depth(store, loops) == loops.size();
-    if (!contains(store.indices, row) && (!is_in_memory || any_uses(store.indices, row))) return 0;
-    if (!contains(store.indices, row)) shared += 2;
+  for (const Write* write : nest.writes()) {
+    if (contains(write->indices, row)) continue;
+    if (indexed_depth(*write, loops) < loops.size() || any_uses(write->indices, row)) return 0;
+    shared += 2;
   }
   return shared + std::count_if(body.nodes.begin(), body.nodes.end(), [&](Value node) {
-           return node.kind() == Kind::Load && node.uses(nest.vector) && !node.uses(row);
+           return node.kind() == Kind::Load && node.uses(nest.vector()) && !node.uses(row);
          });
 }
 
-int64_t jam_factor(Value row, int64_t sums) {
+int64_t jam_factor(const Target& target, Value row, int64_t sums) {
   const std::optional<int64_t> extent = fixed_extent(row);
-  for (int64_t factor = kMostSums / sums; extent && factor > 2; --factor) {
+  for (int64_t factor = most_sums(target) / sums; extent && factor > 2; --factor) {
     if (*extent % factor == 0) return factor;
   }
-  return std::min(kLongestJam, kWantedSums / sums);
+  return std::min(kLongestJam, wanted_sums(target) / sums);
 }
 
-void jam_best_row(Plan& plan, Region& region) {
-  Nest& nest = region.nests[0];
+void jam_best_row(const Tree& tree, Statement& tasks, Nest& nest) {
   const Body body(nest);
   if (body.sums == 0 || body.cost > kLightBody) return;
   Value* best = nullptr;
   int64_t most = 1;
-  for (Value& row : region.rows) {
+  for (Value& row : tasks.variables) {
     // A batch often has one element, and then every copy but one would be wasted.
-    if (is_batch_variable(plan.program, plan.variant, row)) continue;
+    if (is_batch_variable(tree.program, tree.variant, row)) continue;
     const int64_t shared = shared_accesses(nest, body, row);
     if (shared >= most) std::tie(best, most) = std::pair(&row, shared);
   }
-  if (best != nullptr && jam_factor(*best, body.sums) > 1) {
-    jam(nest, *best, jam_factor(*best, body.sums));
-  }
+  const int64_t factor = best == nullptr ? 1 : jam_factor(tree.target, *best, body.sums);
+  if (factor > 1) jam(tasks, nest, *best, factor);
 }
 
 // A transposed read takes one element from each of many cache lines, and the next rows need their
 // neighbours. By then the lines are often gone, as they share a few cache sets.
-void jam_transposed_row(Region& region) {
-  Nest& nest = region.nests[0];
-  if (region.rows.empty() || !nest.inner.empty()) return;
-  Value& row = region.rows.back();
+void jam_transposed_row(Statement& tasks, Nest& nest) {
+  if (tasks.variables.empty() || !nest.inner.empty() || nest.is_check()) return;
+  Value& row = tasks.variables.back();
   const Body body(nest);
   const bool is_transposed = std::any_of(body.nodes.begin(), body.nodes.end(), [&](Value node) {
     return node.kind() == Kind::Load && node.operands().back() == row;
   });
-  const bool is_plain = std::all_of(nest.stores.begin(), nest.stores.end(), [&](const Store& s) {
-    return !s.is_check() && contains(s.indices, row);
+  const std::vector<const Write*> writes = nest.writes();
+  const bool is_plain = std::all_of(writes.begin(), writes.end(), [&](const Write* write) {
+    return contains(write->indices, row);
   });
 
   if (is_transposed && is_plain && body.sums == 0 && body.cost <= kLightBody / 2 &&
       !fixed_extent(row)) {
-    jam(nest, row, kLongestJam);
+    jam(tasks, nest, row, kLongestJam);
   }
 }
 
@@ -121,31 +120,31 @@ int registers_for_chain(const Body& body) {
   return registers;
 }
 
-int registers_for(const Region& region, const Nest& nest) {
-  if (nest.is_ordered(nest.vector)) return 2;  // the width decides the order of the terms
+int registers_for(const Target& target, const Values& rows, const Nest& nest) {
+  if (nest.is_ordered(nest.vector())) return 2;  // the width decides the order of the terms
   const Body body(nest);
-  const bool is_short = fixed_extent(nest.vector).value_or(INT64_MAX) < 32;
+  const bool is_short = fixed_extent(nest.vector()).value_or(INT64_MAX) < 4 * target.lanes;
   if (body.gathers || is_short) return 1;
   // Only a loop that stands alone is likely to be long enough for its tail not to matter.
-  if (body.sums == 0) return region.rows.empty() ? registers_for_chain(body) : 1;
+  if (body.sums == 0) return rows.empty() ? registers_for_chain(body) : 1;
   if (body.cost > kLightBody) return 1;
   // A sum across lanes is often over a short row, where wider vectors are mostly masked.
   if (body.sums == 1 && !body.sums_across_lanes && body.cost < kLightBody / 4) return 4;
-  return 2 * body.sums <= kMostSums ? 2 : 1;
+  return 2 * body.sums <= most_sums(target) ? 2 : 1;
 }
 
 }  // namespace
 
-void block_registers(Plan& plan) {
-  for (Region& region : plan.regions) {
-    if (region.is_split && !region.is_tiled()) {
-      jam_transposed_row(region);
-      jam_best_row(plan, region);
+void block_registers(Tree& tree) {
+  edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
+    if (tasks.as<Tasks>()->tiled && nests.size() == 1) {
+      jam_transposed_row(tasks, nests[0]);
+      jam_best_row(tree, tasks, nests[0]);
     }
-    for (Nest& nest : region.nests) {
-      if (nest.vector) nest.registers = registers_for(region, nest);
+    for (Nest& nest : nests) {
+      if (nest.vector()) nest.registers = registers_for(tree.target, tasks.variables, nest);
     }
-  }
+  });
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

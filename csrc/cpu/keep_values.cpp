@@ -2,45 +2,47 @@
 // such a value keeps a row of it for the others.
 #include <algorithm>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
 #include "ir/affine.h"
 #include "loops/access.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
-// In simple instructions: a division, and the load of its operand.
-constexpr int64_t kWorthKeeping = 7;
 // Each row that is kept competes for the first-level cache.
 constexpr size_t kMostKeptValues = 4;
 
 class Keeper {
  public:
-  Keeper(Program& program, Region& region) : program_(program), region_(region) {}
+  Keeper(Tree& tree, Statement& tasks, std::vector<Nest>& nests)
+      : tree_(tree), program_(tree.program), tasks_(tasks), nests_(nests) {}
 
   void run() {
-    for (size_t position = 0; position < region_.nests.size(); ++position) survey(position);
-    for (size_t position = 0; position < region_.nests.size(); ++position) {
+    for (size_t position = 0; position < nests_.size(); ++position) survey(position);
+    for (size_t position = 0; position < nests_.size(); ++position) {
       Rewriter rewriter(*program_.graph, [&](Value old, const Values&) {
         const auto kept = loads_.find(old);
         return kept != loads_.end() && first_nest_.at(old) < position ? kept->second : Value();
       });
-      region_.nests[position].rewrite(rewriter);
+      Block phase = {nests_[position].phase()};
+      rewrite(phase, rewriter);
+      nests_[position] = Nest(phase[0]);
     }
   }
 
  private:
+  bool is_tiled() const { return static_cast<bool>(tasks_.as<Tasks>()->tiled); }
+
   // Keeps what the nest shares with earlier ones, and notes what it could give to later ones.
   void survey(size_t position) {
-    const Nest& nest = region_.nests[position];
-    const Values computed =
-        topological(body_of(nest.stores), [this](Value node) { return !try_to_keep(node); });
+    const Nest& nest = nests_[position];
+    const Values computed = nest.nodes([this](Value node) { return !try_to_keep(node); });
     const Values loops = nest.loops();
-    if (!nest.vector || !is_axis(nest.vector) || (loops.size() > 1 && !region_.is_tiled())) return;
+    if (!nest.vector() || !is_axis(nest.vector()) || (loops.size() > 1 && !is_tiled())) return;
     for (const Value node : computed) {
       const Values& variables = node.free_variables();
       const bool is_bound = std::all_of(variables.begin(), variables.end(), [&](Value variable) {
-        return contains(loops, variable) || contains(region_.rows, variable);
+        return contains(loops, variable) || contains(tasks_.variables, variable);
       });
       const bool is_innermost =
           std::all_of(loops.begin(), loops.end(), [=](Value loop) { return node.uses(loop); });
@@ -54,35 +56,37 @@ class Keeper {
     if (loads_.count(node) != 0) return true;
     const auto first = first_nest_.find(node);
     if (first == first_nest_.end() || loads_.size() == kMostKeptValues) return false;
-    Nest& source = region_.nests[first->second];
-    const Value along = source.vector;
+    Nest& source = nests_[first->second];
+    const Value along = source.vector();
     const auto is_repeated = [&](Value v) { return v.uses(along) && loads_.count(v) == 0; };
-    if (cost({node}, is_repeated) < kWorthKeeping) return false;
+    if (!tree_.target.is_worth_storing(cost({node}, is_repeated), Storage::Row)) return false;
 
-    Values indices = source.loops();
-    std::stable_partition(indices.begin(), indices.end(), [=](Value v) { return v != along; });
-    const int64_t row =
-        program_.add_buffer({"kept", Role::Temporary, Type::Real, extents_of(indices)});
-    Store store = program_.assignment(row, indices, node);
-    store.domain = source.stores[0].domain;
-    source.stores.push_back(std::move(store));
-    region_.scratch.insert(row);
-    loads_[node] = program_.load(row, indices);
+    const Values indices =
+        joined(joined(tasks_.variables, source.outer), joined(source.inner, source.lanes));
+    Allocate memory{
+        program_.add_buffer({"kept", Role::Temporary, Type::Real, extents_of(indices)})};
+    for (size_t axis = 0; axis < tasks_.variables.size(); ++axis) memory.folded_axes.insert(axis);
+    memory.is_tile = is_tiled();
+    tasks_.body.insert(tasks_.body.begin(), {memory});
+    source.leaves.push_back({as_write(program_.assignment(memory.buffer, indices, node))});
+    loads_[node] = program_.load(memory.buffer, indices);
     return true;
   }
 
+  const Tree& tree_;
   Program& program_;
-  Region& region_;
+  Statement& tasks_;
+  std::vector<Nest>& nests_;
   std::unordered_map<Value, size_t> first_nest_;
   ValueMap loads_;
 };
 
 }  // namespace
 
-void keep_values(Plan& plan) {
-  for (Region& region : plan.regions) {
-    if (region.nests.size() > 1) Keeper(plan.program, region).run();
-  }
+void keep_values(Tree& tree) {
+  edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
+    if (nests.size() > 1) Keeper(tree, tasks, nests).run();
+  });
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

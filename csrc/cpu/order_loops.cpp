@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
 #include "ir/affine.h"
 #include "loops/access.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
 // The costs of a vector's access to memory, relative to a contiguous one.
@@ -14,12 +14,9 @@ constexpr double kPacked = 1.5;
 constexpr double kInterleaved = 2;
 constexpr double kLaneByLane = 8;
 constexpr double kInstruction = 0.25;
-constexpr double kAssumedLanes = 8;
 constexpr double kBroadcast = 1;
 // A batch is often short, or a single element. So is a window that slides along an axis.
 constexpr double kShortWaste = 3;
-// In simple instructions: what a loop must leave unchanged to move inside the vector loop.
-constexpr int64_t kWorthHoisting = 12;
 
 bool is_contiguous(Value index, Value variable) {
   while (is_folded_index(index)) index = index[0];
@@ -56,12 +53,13 @@ bool is_shifted(Value load) {
 
 class Orderer {
  public:
-  Orderer(const Plan& plan, const std::vector<Store>& stores)
-      : plan_(plan),
-        stores_(stores),
-        domain_(stores[0].domain),
-        nodes_(topological(body_of(stores))),
-        pair_(pair_of(plan, stores)) {}
+  Orderer(const Tree& tree, const Nest& nest)
+      : tree_(tree),
+        nest_(nest),
+        writes_(nest.writes()),
+        domain_(nest.loops()),
+        nodes_(nest.nodes()),
+        pair_(pair_of(tree, nest)) {}
 
   Value best_vector() const {
     if (!pair_.empty() && can_vectorize(pair_.back())) return pair_.back();
@@ -77,7 +75,7 @@ class Orderer {
 
   // Sums go inside the vector loop, where they stay in registers.
   bool sums_inside(Value loop, Value vector) const {
-    if (stores_[0].has_fixed_order()) return !is_indexing(loop);
+    if (nest_.has_fixed_order()) return !is_indexing(loop);
     if (!is_movable(loop, vector) || is_indexing(loop) || !is_indexing(vector)) return false;
     // A sum down the columns of one large matrix is better off reading it row by row.
     const bool has_other_rows = std::any_of(domain_.begin(), domain_.end(), [=](Value other) {
@@ -100,19 +98,19 @@ class Orderer {
           std::any_of(sums.begin(), sums.end(), [=](Value v) { return node.uses(v); });
       if (!node.uses(loop) && !is_summed && node.kind() != Kind::Load) unchanged += own;
     }
-    return unchanged >= kWorthHoisting && 4 * unchanged >= total;
+    return tree_.target.is_worth_storing(unchanged, Storage::Register) && 4 * unchanged >= total;
   }
 
  private:
   bool is_batch(Value variable) const {
-    return is_batch_variable(plan_.program, plan_.variant, variable);
+    return is_batch_variable(tree_.program, tree_.variant, variable);
   }
 
   // Whether it only shifts an index that a loop over the whole axis drives.
   bool is_window(Value variable) const {
     return std::any_of(nodes_.begin(), nodes_.end(), [&](Value node) {
       for (size_t axis = 0; node.kind() == Kind::Load && axis < node.operands().size(); ++axis) {
-        const Value extent = plan_.program.buffers[node.integer()].shape[axis];
+        const Value extent = tree_.program.buffers[node.integer()].shape[axis];
         const Values& used = node[axis].free_variables();
         if (!node[axis].node().has_load && contains(used, variable) && variable[1] != extent &&
             contains(extents_of(used), extent)) {
@@ -124,9 +122,9 @@ class Orderer {
   }
 
   bool is_indexing(Value variable) const {
-    return std::any_of(stores_.begin(), stores_.end(), [=](const Store& store) {
-      return store.is_check() || any_uses(store.indices, variable);
-    });
+    return nest_.is_check() || std::any_of(writes_.begin(), writes_.end(), [=](const Write* write) {
+             return any_uses(write->indices, variable);
+           });
   }
 
   bool is_movable(Value loop, Value vector) const {
@@ -144,7 +142,7 @@ class Orderer {
 
   // All lanes must agree on every loop's bounds.
   bool can_vectorize(Value variable) const {
-    if (stores_[0].has_fixed_order() && !is_indexing(variable)) return false;
+    if (nest_.has_fixed_order() && !is_indexing(variable)) return false;
     return !bounds_use(domain_, variable) &&
            std::none_of(nodes_.begin(), nodes_.end(), [=](Value v) {
              return v.kind() == Kind::Variable && v != variable && v.uses(variable);
@@ -162,65 +160,64 @@ class Orderer {
         price += kBroadcast;
       }
     }
-    for (const Store& store : stores_) {
-      if (store.is_check()) continue;
-      price += any_uses(store.indices, variable) ? access_cost(store.indices, variable, domain_)
-                                                 : kSumAcrossLanes;
+    for (const Write* write : writes_) {
+      price += any_uses(write->indices, variable) ? access_cost(write->indices, variable, domain_)
+                                                  : kSumAcrossLanes;
     }
     if (const std::optional<int64_t> extent = fixed_extent(variable); extent && *extent > 0) {
       const auto length = static_cast<double>(*extent);
-      price *= (std::ceil(length / kAssumedLanes) + 1) * kAssumedLanes / length;
+      const auto lanes = static_cast<double>(tree_.target.lanes);
+      price *= (std::ceil(length / lanes) + 1) * lanes / length;
     }
     return is_batch(variable) || is_window(variable) ? price * kShortWaste : price;
   }
 
-  const Plan& plan_;
-  const std::vector<Store>& stores_;
-  const Values& domain_;
+  const Tree& tree_;
+  const Nest& nest_;
+  std::vector<const Write*> writes_;
+  Values domain_;
   Values nodes_;
   Values pair_;  // its rows must stay outside, and its last axis is long
 };
 
 }  // namespace
 
-std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& domain) {
+std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& loops) {
   std::optional<size_t> found;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     if (!indices[axis].uses(variable)) continue;
     if (found || axis + 1 == indices.size() || !is_contiguous(indices[axis], variable)) return {};
     found = axis;
   }
-  const bool repeats = std::any_of(domain.begin(), domain.end(),
+  const bool repeats = std::any_of(loops.begin(), loops.end(),
                                    [&indices](Value loop) { return !any_uses(indices, loop); });
   return repeats ? found : std::nullopt;
 }
 
-Nest order_loops(const Plan& plan, std::vector<Store> stores) {
-  Nest nest;
-  nest.stores = std::move(stores);
-  const Values& domain = nest.stores[0].domain;
-  if (nest.stores[0].order == Order::AlongRows) {
-    nest.outer.assign(domain.begin(), domain.end() - 1);
-    nest.vector = domain.back();
+Nest ordered(const Tree& tree, Nest nest) {
+  const Values domain = nest.outer;
+  if (nest.order() == Order::AlongRows) {
+    nest.lanes = {domain.back()};
+    nest.outer.pop_back();
     return nest;
   }
-  const Orderer orderer(plan, nest.stores);
-  nest.vector = orderer.best_vector();
-  if (!nest.vector) {
-    nest.outer = domain;
-    return nest;
-  }
-  Values sums;
+  const Orderer orderer(tree, nest);
+  const Value vector = orderer.best_vector();
+  if (!vector) return nest;
+  const Values sums = those(domain, [&](Value loop) { return orderer.sums_inside(loop, vector); });
+  nest.outer.clear();
+  nest.lanes = {vector};
   for (const Value loop : domain) {
-    if (orderer.sums_inside(loop, nest.vector)) sums.push_back(loop);
+    if (loop == vector || contains(sums, loop)) continue;
+    (orderer.hoists_from(loop, vector, sums) ? nest.inner : nest.outer).push_back(loop);
   }
-  for (const Value loop : domain) {
-    if (loop == nest.vector || contains(sums, loop)) continue;
-    (orderer.hoists_from(loop, nest.vector, sums) ? nest.inner : nest.outer).push_back(loop);
-  }
-  nest.inner.insert(nest.inner.end(), sums.begin(), sums.end());
+  nest.inner = joined(nest.inner, sums);
   std::stable_partition(nest.outer.begin(), nest.outer.end(), is_axis);
   return nest;
 }
 
-}  // namespace torch_ops
+void order_loops(Tree& tree) {
+  for (Statement& phase : tree.body) phase = ordered(tree, Nest(phase)).phase();
+}
+
+}  // namespace torch_ops::cpu

@@ -1,9 +1,11 @@
 #include <algorithm>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
+#include "ir/build.h"
 #include "loops/access.h"
+#include "loops/footprint.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
 Values with_axis_last(Values values, size_t axis) {
@@ -12,88 +14,115 @@ Values with_axis_last(Values values, size_t axis) {
   return values;
 }
 
+// The part of a buffer that is copied.
+struct Part {
+  int64_t buffer;
+  size_t last_axis;
+  Values shape;
+
+  bool operator<(const Part& other) const {
+    return std::tie(buffer, last_axis, shape) <
+           std::tie(other.buffer, other.last_axis, other.shape);
+  }
+};
+
+// An axis ends where the index does, if its loops have nothing to do with the axis's length: a few
+// rows of a large input are no reason to copy all of it.
+Value reached_extent(Value index, Value extent) {
+  const std::optional<Interval> reach = interval_of(index, [](Value term) {
+    return term.free_variables().empty() && !term.node().has_load && term.node().reduce_depth == 0;
+  });
+  if (!reach || extent.is_constant() || contains(topological({reach->highest}), extent)) {
+    return extent;
+  }
+  return apply(Prim::Minimum, {extent, reach->highest + extent.graph().integer(1)});
+}
+
 class Packer {
  public:
-  explicit Packer(Plan& plan) : plan_(plan), program_(plan.program) {}
+  explicit Packer(Tree& tree) : tree_(tree), program_(tree.program) {}
 
   void add(Nest nest) {
-    std::map<Key, int64_t> packed_sums;
-    if (nest.vector) {
-      Rewriter rewriter(*program_.graph, [&](Value old, const Values& indices) {
-        if (old.kind() == Kind::Variable) return old;
-        const auto axis = old.kind() == Kind::Load ? axis_of(nest, indices) : std::nullopt;
-        if (!axis) return Value();
-        return program_.load(packed_source({old.integer(), *axis}), with_axis_last(indices, *axis));
-      });
-      for (Store& store : nest.stores) {
-        store = transform(store, std::ref(rewriter));
-        if (store.is_check() || store.combine != Combine::Add) continue;
-        if (const auto axis = axis_of(nest, store.indices)) {
-          const Key key{store.buffer, *axis};
-          if (packed_sums.count(key) == 0) packed_sums[key] = add_transposed(key);
-          store.buffer = packed_sums[key];
-          store.indices = with_axis_last(store.indices, *axis);
-        }
-      }
+    std::map<Part, int64_t> packed_sums;
+    Rewriter rewriter(*program_.graph, [&](Value old, const Values& indices) {
+      if (old.kind() == Kind::Variable) return old;
+      const auto part =
+          old.kind() == Kind::Load ? part_of(nest, old.integer(), indices) : std::nullopt;
+      if (!part) return Value();
+      return program_.load(packed_source(*part), with_axis_last(indices, part->last_axis));
+    });
+    rewrite(nest.leaves, rewriter);
+    for (Write* write : writes_in(nest.leaves)) {
+      const auto part = part_of(nest, write->buffer, write->indices);
+      if (!part || write->combine != Combine::Add) continue;
+      if (packed_sums.count(*part) == 0) packed_sums[*part] = add_transposed(*part);
+      write->buffer = packed_sums[*part];
+      write->indices = with_axis_last(write->indices, part->last_axis);
     }
-    nests_.push_back(std::move(nest));
-    for (const auto& [key, packed] : packed_sums) {
-      const Values cell = variables_over(*program_.graph, program_.buffers[key.first].shape);
-      Store unpack = program_.assignment(key.first, cell,
-                                         program_.load(packed, with_axis_last(cell, key.second)));
+    phases_.push_back(nest.phase());
+    for (const auto& [part, packed] : packed_sums) {
+      const Values cell = variables_over(*program_.graph, part.shape);
+      Store unpack = program_.assignment(
+          part.buffer, cell, program_.load(packed, with_axis_last(cell, part.last_axis)));
       unpack.combine = Combine::Add;
-      const bool is_output = program_.buffers[key.first].role == Role::Output;
-      (is_output ? output_copies_ : nests_).push_back(order_loops(plan_, {unpack}));
+      const bool is_output = program_.buffers[part.buffer].role == Role::Output;
+      (is_output ? output_copies_ : phases_).push_back(phase_of(unpack));
     }
   }
 
-  // Copies of inputs go first and those to outputs last, where they keep no other nests apart.
-  std::vector<Nest> finish() {
-    nests_.insert(nests_.begin(), input_copies_.begin(), input_copies_.end());
-    nests_.insert(nests_.end(), output_copies_.begin(), output_copies_.end());
-    return std::move(nests_);
+  // Copies of inputs go first and those to outputs last, where they keep no other phases apart.
+  Block finish() {
+    phases_.insert(phases_.begin(), input_copies_.begin(), input_copies_.end());
+    phases_.insert(phases_.end(), output_copies_.begin(), output_copies_.end());
+    return std::move(phases_);
   }
 
  private:
-  using Key = std::pair<int64_t, size_t>;  // a buffer, and the axis that goes last
-
-  // An access outside the innermost loop is too rare to be worth a copy.
-  static std::optional<size_t> axis_of(const Nest& nest, const Values& indices) {
-    if (!nest.inner.empty() && !any_uses(indices, nest.inner.back())) return std::nullopt;
-    return axis_to_pack(indices, nest.vector, nest.stores[0].domain);
+  std::optional<Part> part_of(const Nest& nest, int64_t buffer, const Values& indices) const {
+    // An access outside the innermost loop is too rare to be worth a copy.
+    if (!nest.vector() || (!nest.inner.empty() && !any_uses(indices, nest.inner.back()))) return {};
+    const std::optional<size_t> last = axis_to_pack(indices, nest.vector(), nest.loops());
+    if (!last) return std::nullopt;
+    Part part{buffer, *last, program_.buffers[buffer].shape};
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      part.shape[axis] = reached_extent(indices[axis], part.shape[axis]);
+    }
+    return part;
   }
 
-  int64_t add_transposed(const Key& key) {
-    const Buffer original = program_.buffers[key.first];
+  Statement phase_of(const Store& copy) const { return ordered(tree_, Nest(copy)).phase(); }
+
+  int64_t add_transposed(const Part& part) {
+    const Buffer original = program_.buffers[part.buffer];
     return program_.add_buffer({original.name + "_packed", Role::Temporary, original.type,
-                                with_axis_last(original.shape, key.second)});
+                                with_axis_last(part.shape, part.last_axis)});
   }
 
-  int64_t packed_source(const Key& key) {
-    if (sources_.count(key) != 0) return sources_[key];
-    const int64_t packed = sources_[key] = add_transposed(key);
-    const Values cell = variables_over(*program_.graph, program_.buffers[key.first].shape);
-    const Store copy = program_.assignment(packed, with_axis_last(cell, key.second),
-                                           program_.load(key.first, cell));
-    const bool is_input = program_.buffers[key.first].role == Role::Input;
-    (is_input ? input_copies_ : nests_).push_back(order_loops(plan_, {copy}));
+  int64_t packed_source(const Part& part) {
+    if (sources_.count(part) != 0) return sources_[part];
+    const int64_t packed = sources_[part] = add_transposed(part);
+    const Values cell = variables_over(*program_.graph, part.shape);
+    const Store copy = program_.assignment(packed, with_axis_last(cell, part.last_axis),
+                                           program_.load(part.buffer, cell));
+    const bool is_input = program_.buffers[part.buffer].role == Role::Input;
+    (is_input ? input_copies_ : phases_).push_back(phase_of(copy));
     return packed;
   }
 
-  Plan& plan_;
+  const Tree& tree_;
   Program& program_;
-  std::map<Key, int64_t> sources_;
-  std::vector<Nest> input_copies_;
-  std::vector<Nest> output_copies_;
-  std::vector<Nest> nests_;
+  std::map<Part, int64_t> sources_;
+  Block input_copies_;
+  Block output_copies_;
+  Block phases_;
 };
 
 }  // namespace
 
-std::vector<Nest> pack(Plan& plan, std::vector<Nest> nests) {
-  Packer packer(plan);
-  for (Nest& nest : nests) packer.add(std::move(nest));
-  return packer.finish();
+void pack(Tree& tree) {
+  Packer packer(tree);
+  for (Nest& nest : nests_in(tree.body)) packer.add(std::move(nest));
+  tree.body = packer.finish();
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

@@ -2,17 +2,14 @@
 // Such a value gets a temporary.
 #include <algorithm>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
-// In simple instructions. A row stays in the cache, and anything larger may not.
-constexpr int64_t kWorthARow = 7;
-constexpr int64_t kWorthAPlane = 24;
 constexpr size_t kMostValuesPerStore = 8;
 
 // Whether one of `loops` that the value ignores lies outside one that it uses.
@@ -25,7 +22,7 @@ bool is_recomputed(Value value, const Values& loops) {
   return false;
 }
 
-Values invariants_of(const Store& store, const Stager& stager) {
+Values invariants_of(const Target& target, const Store& store, const Stager& stager) {
   Values found;
   std::unordered_set<Value> seen;
   const auto consider = [&](Value value, const Values& loops) {
@@ -38,8 +35,8 @@ Values invariants_of(const Store& store, const Stager& stager) {
     const auto is_arithmetic = [](Value v) {
       return v.kind() == Kind::Apply && !v.free_variables().empty();
     };
-    const int64_t worth = value.free_variables().size() == 1 ? kWorthARow : kWorthAPlane;
-    if (cost({value}, is_arithmetic) >= worth) found.push_back(value);
+    const Storage storage = value.free_variables().size() == 1 ? Storage::Row : Storage::Tensor;
+    if (target.is_worth_storing(cost({value}, is_arithmetic), storage)) found.push_back(value);
   };
   consider(store.value, store.domain);
   for (const Value node : topological({store.value, store.guard})) {
@@ -51,12 +48,13 @@ Values invariants_of(const Store& store, const Stager& stager) {
 
 }  // namespace
 
-void stage_invariants(Program& program) {
+void stage_invariants(Tree& tree) {
+  Program& program = tree.program;
   const auto first_new = static_cast<int64_t>(program.buffers.size());
   Stager stager(program);
   for (Store& store : program.stores) {
     if (store.is_check()) continue;
-    const Values invariants = invariants_of(store, stager);
+    const Values invariants = invariants_of(tree.target, store, stager);
     if (invariants.empty()) continue;
     Rewriter rewriter(*program.graph, [&](Value old, const Values& operands) {
       if (old.kind() == Kind::Variable) return old;
@@ -73,4 +71,4 @@ void stage_invariants(Program& program) {
   });
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

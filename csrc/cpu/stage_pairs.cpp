@@ -1,23 +1,20 @@
 // A value for each pair (i, j), such as a distance, is too large to store, and slow to recompute in
-// every loop that needs it. It gets a temporary [i, j] here, which `fuse_rows` cuts to one row.
+// every loop that needs it. It gets a temporary [i, j] here, which `fold_scratch` cuts to one row.
 #include <algorithm>
 
-#include "cpu/plan.h"
+#include "cpu/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 namespace {
 
-// In simple instructions: what a further loop must repeat for it to get a row of its own.
-constexpr int64_t kWorthARow = 4;
-
 // Whether the reduction's last variable runs over a tensor that the one before it ignores.
-bool is_over_pairs(Value reduction) {
+bool is_over_pairs(const Target& target, Value reduction) {
   const Values variables = in_loop_order(reduction.free_variables());
   if (variables.size() < 2 || !std::all_of(variables.begin(), variables.end(), is_axis) ||
-      fixed_extent(variables.back()).value_or(INT64_MAX) < 32) {
+      fixed_extent(variables.back()).value_or(INT64_MAX) < 4 * target.lanes) {
     return false;
   }
   const Values nodes = topological({reduction});
@@ -28,8 +25,8 @@ bool is_over_pairs(Value reduction) {
 }
 
 // The largest values in `store` that vary with the pair alone, though the store has more loops.
-Values repeated_values(const Plan& plan, const Store& store) {
-  const Values pair = pair_of(plan, {store});
+Values repeated_values(const Tree& tree, const Store& store) {
+  const Values pair = store.is_check() ? Values() : pair_of(tree, Nest(store));
   Values repeated;
   if (pair.empty() || pair.size() == store.domain.size()) return repeated;
   topological(store.roots(), [&](Value node) {
@@ -38,49 +35,65 @@ Values repeated_values(const Plan& plan, const Store& store) {
         !std::is_permutation(used.begin(), used.end(), pair.begin(), pair.end())) {
       return node.uses(pair.back());
     }
-    if (cost({node}, [&](Value v) { return v.uses(pair.back()); }) >= kWorthARow) {
-      repeated.push_back(node);
-    }
+    // The further loop pays at least twice, and without the row it could not run along the pair.
+    const int64_t own = cost({node}, [&](Value v) { return v.uses(pair.back()); });
+    if (tree.target.is_worth_storing(2 * own, Storage::Row)) repeated.push_back(node);
     return false;
   });
   return repeated;
 }
 
+// Whether the passes that follow leave one row of each of the temporaries.
+bool holds_pairs_by_row(Tree tree) {
+  for (const Pass& pass : arranging_passes()) pass.run(tree);
+  walk(tree.body, [&tree](const Statement& statement) {
+    const auto* memory = statement.as<Allocate>();
+    if (memory != nullptr &&
+        stored_indices(tree.program.buffers[memory->buffer].shape, *memory).size() == 1) {
+      tree.oversized.erase(memory->buffer);
+    }
+  });
+  return tree.oversized.empty();
+}
+
 }  // namespace
 
-Values pair_of(const Plan& plan, const std::vector<Store>& stores) {
+Values pair_of(const Tree& tree, const Nest& nest) {
+  if (tree.oversized.empty()) return {};
+  const Values loops = nest.loops();
   const auto is_pair = [&](int64_t buffer, const Values& indices) {
-    return plan.pairs.count(buffer) != 0 &&
+    return tree.oversized.count(buffer) != 0 &&
            std::all_of(indices.begin(), indices.end(),
-                       [&](Value index) { return contains(stores[0].domain, index); });
+                       [&](Value index) { return contains(loops, index); });
   };
-  if (plan.pairs.empty()) return {};
-  for (const Store& store : stores) {
-    if (is_pair(store.buffer, store.indices)) return store.indices;
-    for (const Value load : loads_of(store)) {
-      if (is_pair(load.integer(), load.operands())) return load.operands();
-    }
+  for (const Write* write : nest.writes()) {
+    if (is_pair(write->buffer, write->indices)) return write->indices;
+  }
+  for (const Value load : loads_in(nest.leaves)) {
+    if (is_pair(load.integer(), load.operands())) return load.operands();
   }
   return {};
 }
 
-void stage_pairs(Plan& plan) {
-  Program& program = plan.program;
+void stage_pairs(Tree& tree) {
+  Tree trial = tree;
+  Program& program = trial.program;
   Stager stager(program);
   const auto staged = [&](Value value) {
     const Value load = stager.stage(value, "pairs");
-    plan.pairs.insert(load.integer());
+    trial.oversized.insert(load.integer());
     return load;
   };
   rewrite(program, [&](Value old, const Values& operands) {
     if (old.kind() != Kind::Reduce) return Value();
     const Value reduction = rebuild(*program.graph, old, operands);
-    return reduction.kind() == Kind::Reduce && is_over_pairs(reduction) ? staged(reduction)
-                                                                        : reduction;
+    const bool is_staged =
+        reduction.kind() == Kind::Reduce && is_over_pairs(tree.target, reduction);
+    return is_staged ? staged(reduction) : reduction;
   });
-  if (plan.pairs.empty()) return;
+  if (trial.oversized.empty()) return;
   for (Store& store : program.stores) {
-    const Values repeated = repeated_values(plan, store);
+    const Values repeated = repeated_values(trial, store);
     Rewriter rewriter(*program.graph, [&](Value old, const Values&) {
       return contains(repeated, old) ? staged(old) : Value();
     });
@@ -88,6 +101,7 @@ void stage_pairs(Plan& plan) {
   }
   stager.finish();
   order_stores(program);
+  if (holds_pairs_by_row(trial)) tree = std::move(trial);
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

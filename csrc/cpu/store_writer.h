@@ -1,65 +1,37 @@
-// Writes stores, checks and running sums as C++.
+// Writes the statements that touch memory or fail, as scalar or vector instructions.
 #pragma once
 
-#include "cpu/plan.h"
 #include "cpu/value_writer.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 
-// A store with a flat address, a check, or the terms of a reduction.
-struct Update {
-  Value value;
-  Value guard;
-  Combine combine = Combine::Add;
-  Order order = Order::Any;
-  size_t depth = 0;  // how many loops are around the write; it is summed over the others
-
-  int64_t buffer = kNoBuffer;
-  Value offset;
-  Value in_buffer;
-  bool overwrites = false;
-  bool is_counted = false;  // its buffer is one of the region's `long_sums`
-  int64_t fault = -1;
-  Values reported;
-  std::string result;  // the variable that a reduction ends in
-
-  std::string sum;    // the variable that holds the running sum, once it has started
-  std::string total;  // its float64 part, if it is long
-  bool is_vector_sum = false;
-  bool crosses_lanes = false;  // the sum runs over the vector loop
-
-  // The values that are computed inside the loop at `loop_depth`.
-  std::vector<Value*> values_within(size_t loop_depth);
-  bool does_nothing() const { return guard.is_constant(0) && !overwrites; }
-};
-
-// The nest's stores, with all their addresses flat. Its loops' bounds are made flat too.
-std::vector<Update> flat_updates(const Program& program, const Region& region, Nest& nest);
+// For each write whose lanes are interleaved with those of others, all of them in memory's order.
+using Interleavings = std::map<const Write*, std::vector<const Write*>>;
 
 class StoreWriter {
  public:
-  StoreWriter(const Program& program, ValueWriter& values) : program_(program), values_(values) {}
+  StoreWriter(const Tasks& tasks, ValueWriter& values) : tasks_(tasks), values_(values) {}
 
-  void start_sum(Update& update, bool crosses_lanes);
-  // Returns the code that moves the running sum into the total.
-  std::string start_total(Update& update);
-  // Adds one term of each update to its running sum, or to memory if it has none.
-  void write_terms(const std::vector<Update>& updates);
-  void add_total(const Update& update);
-  void finish_sum(const Update& update);
+  Interleavings interleavings(const Block& block) const;
+  // A group is written when the turn of its last member comes.
+  void write(const Write& write, const Interleavings& groups);
+  // `value` stands for the write's own.
+  void write(const Write& write, std::string value, bool is_vector);
+  void write(const Check& check);
+  void write(const Prefetch& prefetch);
 
  private:
-  std::string spelled(Value value, bool as_vector);
-  std::vector<const Update*> interleaved_with(const Update& first,
-                                              const std::vector<Update>& updates);
-  void write_term(const Update& update);
-  void count_terms(const Update& update);
-  void write_check(const Update& update);
-  void write_to_memory(const Update& update, std::string value, bool is_vector, Value guard);
-  void write_lanes(const Update& update, const std::string& value, Value guard);
+  const std::string& data(int64_t buffer) const { return values_.glossary().buffers[buffer]; }
+  Type type_of(const Write& write) const;
+  void count_terms(const Write& write);
+  void write_element(const Write& write, std::string value, bool is_vector);
+  void write_lanes(const Write& write, const std::string& value);
 
-  const Program& program_;
+  const Tasks& tasks_;
   ValueWriter& values_;
 };
 
-}  // namespace torch_ops
+std::string combined(Combine combine, const std::string& a, const std::string& b);
+std::string across_lanes(Combine combine, const std::string& lanes);
+
+}  // namespace torch_ops::cpu

@@ -5,7 +5,7 @@
 #include "ir/affine.h"
 #include "ir/build.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 
 namespace {
 
@@ -30,12 +30,6 @@ std::string vector_type_name(Type type) {
   return type == Type::Int ? "Ints<L>" : "Mask<L>";
 }
 
-ValueWriter::ValueWriter(Identifiers& identifiers, Values rows, ReduceWriter write_reduction)
-    : identifiers_(identifiers),
-      rows_(std::move(rows)),
-      write_reduction_(std::move(write_reduction)),
-      scopes_(1) {}
-
 Scope& ValueWriter::open() {
   Scope scope;
   scope.vector = innermost().vector;
@@ -57,16 +51,8 @@ void ValueWriter::bind(Value variable, const std::string& name, bool is_vector) 
   if (is_vector) scope.vector = variable;
 }
 
-Values ValueWriter::bound_variables() const {
-  Values variables = rows_;
-  for (const Scope& scope : scopes_) {
-    if (scope.variable) variables.push_back(scope.variable);
-  }
-  return variables;
-}
-
 std::string ValueWriter::declare(const std::string& type, const std::string& expression) {
-  std::string name = identifiers_.names.numbered("v");
+  std::string name = fresh("v");
   line("const " + type + " " + name + " = " + expression + ";");
   return name;
 }
@@ -99,8 +85,7 @@ void ValueWriter::within(size_t depth, const std::function<void()>& action) {
 // A load takes its address apart, and never needs the whole of it as a vector.
 Values ValueWriter::needed_by(Value node) {
   const Value lanes = innermost().vector;
-  if (node.kind() == Kind::Reduce) return {};
-  if (node.kind() != Kind::Load || !lanes || !node[0].uses(lanes)) return node.operands();
+  if (node.kind() != Kind::Read || !lanes || !node[0].uses(lanes)) return node.operands();
   const Value part = varying_part(node[0], lanes);
   if (is_folded_ramp(part, lanes)) return {node[0] - part, part[0], part[1], node[1]};
   return {node[0] - part, part, node[1]};
@@ -114,8 +99,9 @@ Symbol ValueWriter::symbol(Value value) {
     if (next == 0 && find(node).symbol != nullptr) {
       stack.pop_back();
     } else if (const Values needed = needed_by(node); next < needed.size()) {
-      if (node.kind() == Kind::Variable)
-        throw std::logic_error("a variable is used outside its loop");
+      if (node.kind() == Kind::Variable || node.kind() == Kind::Reduce) {
+        throw std::logic_error("a value is used outside the loops that define it");
+      }
       ++stack.back().second;
       // The running sum of a chain of multiply-adds comes before its next product.
       stack.emplace_back(needed[node.is(Prim::Fma) ? (next + 2) % 3 : next], 0);
@@ -129,19 +115,7 @@ Symbol ValueWriter::symbol(Value value) {
 
 void ValueWriter::write(Value node) {
   size_t depth = binding_depth(node);
-  if (node.kind() == Kind::Reduce) {
-    // What it shares with the loops around it goes first, or a chain of reductions would recurse.
-    const Values bound = bound_variables();
-    for (const Value inner :
-         topological({node}, [](Value v) { return v.node().reduce_depth > 0; })) {
-      const Values& free = inner.free_variables();
-      if (inner == node || inner.kind() != Kind::Reduce || find(inner).symbol != nullptr) continue;
-      if (std::all_of(free.begin(), free.end(), [&](Value v) { return contains(bound, v); }))
-        write(inner);
-    }
-  } else {
-    for (const Value operand : needed_by(node)) depth = std::max(depth, find(operand).depth);
-  }
+  for (const Value operand : needed_by(node)) depth = std::max(depth, find(operand).depth);
   for (size_t inner = depth + 1; inner < scopes_.size(); ++inner) {
     const auto* unguarded = scopes_[inner].unguarded;
     if (unguarded != nullptr && unguarded->count(node) != 0) depth = inner;
@@ -155,16 +129,13 @@ void ValueWriter::write(Value node) {
         break;
       case Kind::Size:
       case Kind::Attribute:
-        result.name = identifiers_.arguments.at(node);
+        result.name = glossary_.arguments.at(node);
         break;
-      case Kind::Load:
+      case Kind::Read:
         result = write_load(node);
         break;
       case Kind::Affine:
         result = write_affine(node);
-        break;
-      case Kind::Reduce:
-        result = write_reduction_(node);
         break;
       default:
         result = write_apply(node);
@@ -202,12 +173,12 @@ Value ValueWriter::step_of(Value offset) {
 std::string ValueWriter::lane_addresses(int64_t buffer, Value offset) {
   const Value part = varying_part(offset, innermost().vector);
   const std::string row =
-      "address(" + identifiers_.buffers[buffer] + ", " + scalar(offset - part) + ")";
+      "address(" + glossary_.buffers[buffer] + ", " + scalar(offset - part) + ")";
   return join({row, vector(part)});
 }
 
 std::string ValueWriter::load(int64_t buffer, Type type, Value offset, const std::string& mask) {
-  const std::string& data = identifiers_.buffers[buffer];
+  const std::string& data = glossary_.buffers[buffer];
   const std::string result = "<" + vector_type_name(type) + ">(";
   const std::string lanes = mask.empty() ? "splat<L>(true)" : mask;
   const Value part = varying_part(offset, innermost().vector);
@@ -232,13 +203,13 @@ Symbol ValueWriter::write_load(Value node) {
   const Symbol guard = symbol(node[1]);
   if (varies(node)) {
     const std::string lanes = load(node.integer(), node.type(), node[0], mask(node[1]));
-    return {declare(vector_type_name(node.type()), lanes), Spread::Varying, {}, {}};
+    return {declare(vector_type_name(node.type()), lanes), Spread::Varying};
   }
   const std::string type = type_name(node.type());
   const std::string element =
-      "load<" + type + ">(" + identifiers_.buffers[node.integer()] + " + " + scalar(node[0]) + ")";
+      "load<" + type + ">(" + glossary_.buffers[node.integer()] + " + " + scalar(node[0]) + ")";
   const std::string guarded = guard.name + " ? " + element + " : " + type + "()";
-  return {declare(type, node[1].is_constant(1) ? element : guarded), Spread::Uniform, {}, {}};
+  return {declare(type, node[1].is_constant(1) ? element : guarded), Spread::Uniform};
 }
 
 Symbol ValueWriter::write_affine(Value sum) {
@@ -267,7 +238,7 @@ Symbol ValueWriter::write_affine(Value sum) {
   } else {
     lanes = terms[0] + " * " + vector(graph.integer(sum.coefficients()[0]));
   }
-  return {declare("Ints<L>", lanes), Spread::Varying, {}, {}};
+  return {declare("Ints<L>", lanes), Spread::Varying};
 }
 
 // Comparing consecutive integers with one bound needs no 64-bit lanes. Empty if it is not that.
@@ -298,8 +269,7 @@ Symbol ValueWriter::write_apply(Value node) {
     spread = std::max(spread, operands.back().spread);
   }
   const auto spelled = [&] { return spell(node.prim(), node.type(), names); };
-  if (spread == Spread::Uniform)
-    return {declare(type_name(node.type()), spelled()), spread, {}, {}};
+  if (spread == Spread::Uniform) return {declare(type_name(node.type()), spelled()), spread};
 
   if (spread == Spread::Ramp && node.is(Prim::Mul) && operands[0].spread != operands[1].spread) {
     const size_t ramp = operands[0].spread == Spread::Ramp ? 0 : 1;
@@ -314,7 +284,7 @@ Symbol ValueWriter::write_apply(Value node) {
     }
     lanes = spelled();
   }
-  return {declare(vector_type_name(node.type()), lanes), Spread::Varying, {}, {}};
+  return {declare(vector_type_name(node.type()), lanes), Spread::Varying};
 }
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

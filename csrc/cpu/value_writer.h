@@ -5,7 +5,7 @@
 
 #include "loops/spelling.h"
 
-namespace torch_ops {
+namespace torch_ops::cpu {
 
 // How a value differs between the lanes of the vector loop around it.
 enum class Spread : uint8_t {
@@ -17,15 +17,8 @@ enum class Spread : uint8_t {
 struct Symbol {
   std::string name;
   Spread spread = Spread::Uniform;
-  Value step;          // of a ramp
-  std::string vector;  // the name of all its lanes, once that has been needed
-};
-
-// What a kernel's sizes, attributes and buffers are called.
-struct Identifiers {
-  Names names;
-  std::map<Value, std::string> arguments;
-  std::vector<std::string> buffers;
+  Value step = {};          // of a ramp
+  std::string vector = {};  // the name of all its lanes, once that has been needed
 };
 
 struct Scope {
@@ -33,22 +26,23 @@ struct Scope {
   Value variable;     // the one that it binds
   Value vector;       // the variable whose lanes run in it
   std::string lanes;  // the mask of the lanes that exist, unless all do
-  const std::unordered_set<Value>* unguarded = nullptr;  // loads that may not be hoisted out of it
+  const std::unordered_set<Value>* unguarded = nullptr;  // what may not be hoisted out of it
   std::unordered_map<Value, Symbol> symbols;
 };
 
-// Loads must be flat: their operands are an offset, and whether it may be read. Vectors have the
-// lanes of a type `L`, which the surrounding code defines.
+// The values must be those of a finished tree. Vectors have the lanes of a type `L`, which the
+// surrounding code defines.
 class ValueWriter {
  public:
-  // Writes the loops of a reduction into the innermost scope, and names its result.
-  using ReduceWriter = std::function<Symbol(Value reduction)>;
-
-  ValueWriter(Identifiers& identifiers, Values rows, ReduceWriter write_reduction);
+  ValueWriter(const Glossary& glossary, Names& names)
+      : glossary_(glossary), names_(names), scopes_(1) {}
 
   Symbol symbol(Value value);
   std::string scalar(Value value) { return symbol(value).name; }
   std::string vector(Value value);
+  std::string spelled(Value value, bool as_vector) {
+    return as_vector ? vector(value) : scalar(value);
+  }
   // The lanes that exist and pass `guard`; empty for all.
   std::string mask(Value guard);
   // A vector read of `buffer` at an offset that is not uniform.
@@ -70,8 +64,8 @@ class ValueWriter {
   void bind(Value variable, const std::string& name, bool is_vector);
 
   Scope& innermost() { return scopes_.back(); }
-  Values bound_variables() const;
-  Identifiers& identifiers() { return identifiers_; }
+  const Glossary& glossary() const { return glossary_; }
+  std::string fresh(const std::string& prefix) { return names_.numbered(prefix); }
 
  private:
   struct Found {
@@ -90,12 +84,11 @@ class ValueWriter {
   Symbol write_apply(Value node);
   std::string compare_ramp(Value node);
 
-  Identifiers& identifiers_;
-  Values rows_;
-  ReduceWriter write_reduction_;
+  const Glossary& glossary_;
+  Names& names_;
   std::deque<Scope> scopes_;
 };
 
 std::string vector_type_name(Type type);
 
-}  // namespace torch_ops
+}  // namespace torch_ops::cpu

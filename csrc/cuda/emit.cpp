@@ -2,67 +2,58 @@
 #include "cuda/emit.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "cuda/launch_writer.h"
+#include "cuda/passes.h"
 #include "ir/build.h"
 #include "loops/access.h"
-#include "loops/long_sums.h"
-#include "loops/lower.h"
 
 namespace torch_ops::cuda {
 namespace {
 
-const Store* first_store(const Phase& phase, int64_t buffer) {
-  for (const PlannedStore& planned : phase.stores) {
-    if (planned.store.buffer == buffer) return &planned.store;
-  }
-  return nullptr;
-}
-
-std::string spell_table(std::vector<const Store*> entries) {
-  std::sort(entries.begin(), entries.end(), [](const Store* a, const Store* b) {
-    return plane_of(a->indices) < plane_of(b->indices);
-  });
-  std::string text;
-  for (const Store* entry : entries) text += (text.empty() ? "{" : ", ") + literal(entry->value);
-  return text + "}";
-}
-
-bool adds_reals_atomically(const Phase& phase) {
-  return std::any_of(phase.stores.begin(), phase.stores.end(), [](const PlannedStore& planned) {
-    return planned.write == Write::Atomic && planned.store.value.type() == Type::Real;
-  });
+bool writes_to(const Block& block, int64_t buffer) {
+  const std::vector<const Write*> writes = writes_in(block);
+  return std::any_of(writes.begin(), writes.end(),
+                     [=](const Write* write) { return write->buffer == buffer; });
 }
 
 // The compiler may move the accesses of a restricted pointer across a barrier.
-std::string pointer_parameter(const Launch& launch, int64_t buffer, const std::string& element) {
-  const bool is_stored = std::any_of(launch.begin(), launch.end(),
-                                     [=](const Phase& phase) { return phase.stores_to(buffer); });
-  const auto accesses = std::count_if(launch.begin(), launch.end(), [=](const Phase& phase) {
-    if (!is_stored || phase.stores_to(buffer)) return is_stored;
-    const Values loads = phase.loads();
-    return std::any_of(loads.begin(), loads.end(), [=](Value v) { return v.integer() == buffer; });
+std::string pointer_parameter(const Block& phases, int64_t buffer, const std::string& element) {
+  if (!writes_to(phases, buffer)) return "const " + element + "* __restrict__ ";
+  const auto accesses = std::count_if(phases.begin(), phases.end(), [=](const Statement& phase) {
+    const Values loads = loads_in(phase.body);
+    return writes_to(phase.body, buffer) ||
+           std::any_of(loads.begin(), loads.end(), [=](Value v) { return v.integer() == buffer; });
   });
-  return (is_stored ? "" : "const ") + element + (accesses > 1 ? "* " : "* __restrict__ ");
+  return element + (accesses > 1 ? "* " : "* __restrict__ ");
+}
+
+std::vector<Total> totals_of(const Statement& phase) {
+  const auto* sums = phase.body[0].as<Sums>();
+  return sums == nullptr ? std::vector<Total>() : sums->totals;
 }
 
 class FileWriter {
  public:
-  FileWriter(Program& program, const Variant& variant)
-      : program_(program),
-        variant_(variant),
-        launches_(plan_launches(program, variant)),
-        glossary_(program),
+  explicit FileWriter(const Tree& tree)
+      : tree_(tree),
+        program_(tree.program),
+        tables_(spell_tables(program_)),
+        glossary_(program_),
         host_(glossary_, FunctionWriter::Place::Host) {}
 
   std::string write() {
-    file_ = "using Real = " + storage_name(variant_.compute) + ";\n";
-    find_last_uses();
+    file_ = "using Real = " + storage_name(tree_.variant.compute) + ";\n";
     declare_buffers();
-    for (size_t position = 0; position < launches_.size(); ++position) {
-      prepare_buffers(position);
-      write_launch(position);
+    int launches = 0;
+    for (const Statement& statement : tree_.body) {
+      if (const auto* memory = statement.as<Allocate>()) {
+        write_allocation(*memory);
+      } else if (const auto* fill = statement.as<Fill>()) {
+        write_fill(*fill);
+      } else {
+        write_launch(statement, std::to_string(launches++));
+      }
     }
     file_ += "\nvoid run(const torch_ops_call* call) {\nLauncher launch(call);\n";
     file_ += declare_arguments(program_, glossary_.arguments);
@@ -73,7 +64,7 @@ class FileWriter {
 
  private:
   std::string element_type(int64_t buffer) const {
-    return storage_name(stored_dtype(program_, variant_, buffer));
+    return storage_name(stored_dtype(program_, tree_.variant, buffer));
   }
 
   std::string element_count(int64_t buffer) {
@@ -90,69 +81,37 @@ class FileWriter {
     return "Box<" + std::to_string(variables.size()) + ">";
   }
 
-  void find_last_uses() {
-    for (size_t position = 0; position < launches_.size(); ++position) {
-      for (const Phase& phase : launches_[position]) {
-        for (const PlannedStore& planned : phase.stores) last_use_[planned.store.buffer] = position;
-        for (const Value load : phase.loads()) last_use_[load.integer()] = position;
-      }
-    }
-  }
-
   void declare_buffers() {
-    const auto stores = stores_by_buffer(program_);
-    for (int64_t buffer = 0; buffer < static_cast<int64_t>(stores.size()); ++buffer) {
-      if (const std::optional<size_t> position = tensor_position(program_, buffer)) {
-        host_.line("[[maybe_unused]] auto* const " + glossary_.buffers[buffer] +
-                   " = launch.tensor<" + element_type(buffer) + ">(" + std::to_string(*position) +
-                   ");");
-        placed_.insert(buffer);
-      }
-      if (is_table(program_, buffer, stores[buffer])) {
-        tables_.insert(buffer);
-        file_ += "__device__ const " + element_type(buffer) + " " + glossary_.buffers[buffer] +
-                 "[] = " + spell_table(stores[buffer]) + ";\n";
-      } else if (stores[buffer].empty() && program_.buffers[buffer].role != Role::Input) {
-        place(buffer, 0);
-        fill(buffer, Combine::Add);
-      }
+    for (int64_t buffer = 0; buffer < static_cast<int64_t>(program_.buffers.size()); ++buffer) {
+      const std::optional<size_t> position = tensor_position(program_, buffer);
+      if (!position) continue;
+      host_.line("[[maybe_unused]] auto* const " + glossary_.buffers[buffer] + " = launch.tensor<" +
+                 element_type(buffer) + ">(" + std::to_string(*position) + ");");
+    }
+    for (const auto& [buffer, entries] : tables_) {
+      file_ += "__device__ const " + element_type(buffer) + " " + glossary_.buffers[buffer] +
+               "[] = " + entries + ";\n";
     }
   }
 
   // The stream runs launches in order, so a temporary can follow a finished one into its memory.
-  void place(int64_t buffer, size_t position) {
-    if (!placed_.insert(buffer).second) return;
-    const Buffer& wanted = program_.buffers[buffer];
-    std::vector<int64_t>& tenants = tenants_[{wanted.type, wanted.shape}];
-    const auto finished = std::find_if(tenants.begin(), tenants.end(),
-                                       [&](int64_t other) { return last_use_[other] < position; });
-    std::string memory;
-    if (finished == tenants.end()) {
-      memory = "launch.workspace<" + element_type(buffer) + ">(" + element_count(buffer) + ")";
-      tenants.push_back(buffer);
-    } else {
-      memory = glossary_.buffers[std::exchange(*finished, buffer)];
-    }
-    host_.line("auto* const " + glossary_.buffers[buffer] + " = " + memory + ";");
+  void write_allocation(const Allocate& memory) {
+    const int64_t buffer = memory.buffer;
+    const std::string source =
+        memory.takes_over != kNoBuffer
+            ? glossary_.buffers[memory.takes_over]
+            : "launch.workspace<" + element_type(buffer) + ">(" + element_count(buffer) + ")";
+    host_.line("auto* const " + glossary_.buffers[buffer] + " = " + source + ";");
   }
 
-  void fill(int64_t buffer, Combine combine) {
+  void write_fill(const Fill& fill) {
+    const auto [buffer, combine] = fill;
     const std::string whole = glossary_.buffers[buffer] + ", " + element_count(buffer);
     if (combine == Combine::Add || combine == Combine::Set) {
       host_.line("launch.zero(" + whole + ");");
     } else {
       const Value start = identity(*program_.graph, combine, program_.buffers[buffer].type);
       host_.line("launch.fill(" + whole + ", " + literal(start) + ");");
-    }
-  }
-
-  void prepare_buffers(size_t position) {
-    host_.line("");
-    for (const Phase& phase : launches_[position]) {
-      for (const PlannedStore& planned : phase.stores) {
-        if (!planned.store.is_check()) place(planned.store.buffer, position);
-      }
-      for (const int64_t buffer : phase.filled) fill(buffer, first_store(phase, buffer)->combine);
     }
   }
 
@@ -176,10 +135,10 @@ class FileWriter {
     interface.counts.push_back(host_name + ".count()");
   }
 
-  void add_uses(const Launch& launch, const FunctionWriter& device, Interface& interface) {
+  void add_uses(const Statement& launch, const FunctionWriter& device, Interface& interface) {
     for (const int64_t buffer : device.buffers_used()) {
       if (tables_.count(buffer) != 0) continue;
-      interface.add(pointer_parameter(launch, buffer, element_type(buffer)),
+      interface.add(pointer_parameter(launch.body, buffer, element_type(buffer)),
                     glossary_.buffers[buffer]);
       const std::string count = element_count(buffer);
       if (std::count(interface.counts.begin(), interface.counts.end(), count) == 0) {
@@ -192,57 +151,51 @@ class FileWriter {
   }
 
   // Returns the code that adds the totals to their buffers after the launch.
-  std::string add_wide_totals(const Launch& launch, const std::string& number,
-                              Interface& interface) {
-    std::map<int64_t, std::vector<std::string>> updates;
-    for (const Phase& phase : launch) {
-      Values loops = phase.points;
-      if (!phase.reduces) {
-        loops.insert(loops.end(), phase.spread.begin(), phase.spread.end());
-        loops.insert(loops.end(), phase.serial.begin(), phase.serial.end());
-      }
-      for (const PlannedStore& planned : phase.stores) {
-        if (!planned.may_widen) continue;
-        updates[planned.store.buffer].push_back(
-            spell_point_count(program_, loops, [this](Value extent) { return host_(extent); }));
-      }
-    }
+  std::string add_wide_totals(const Tasks& tasks, const std::string& number, Interface& interface) {
     std::string merges;
-    for (const auto& [buffer, counts] : updates) {
-      const std::string totals = glossary_.wide(buffer) + number;
-      const std::string size = element_count(buffer);
-      host_.line("auto* const " + totals + " = launch.wide_totals(" +
-                 join({size, join(counts, " + ")}) + ");");
-      interface.parameters.push_back("double* __restrict__ " + glossary_.wide(buffer));
+    for (const Share& share : tasks.shares) {
+      const std::string& data = glossary_.buffers[share.buffer];
+      const std::string totals = wide_name(data) + number;
+      const std::string size = element_count(share.buffer);
+      const std::string updates =
+          spell_estimate(share.updates, [this](Value extent) { return host_(extent); });
+      host_.line("auto* const " + totals + " = launch.wide_totals(" + join({size, updates}) + ");");
+      interface.parameters.push_back("double* __restrict__ " + wide_name(data));
       interface.arguments.push_back(totals);
-      merges += "\nlaunch.add_totals(" + join({glossary_.buffers[buffer], totals, size}) + ");";
+      merges += "\nlaunch.add_totals(" + join({data, totals, size}) + ");";
     }
     return merges;
   }
 
-  void write_launch(size_t position) {
-    const Launch& launch = launches_[position];
-    const std::string number = std::to_string(position);
+  bool adds_reals_atomically(const Statement& launch) const {
+    const std::vector<const Write*> writes = writes_in(launch.body);
+    return std::any_of(writes.begin(), writes.end(), [this](const Write* write) {
+      return write->mode == Write::Mode::Merge &&
+             program_.buffers[write->buffer].type == Type::Real;
+    });
+  }
+
+  void write_launch(const Statement& launch, const std::string& number) {
+    const Tasks& tasks = *launch.as<Tasks>();
     Interface interface;
+    host_.line("");
     if (uses_teams(launch)) interface.parameters.emplace_back("const Tiling tiling");
-    add_box("points", launch[0].points, "points" + number, interface);
+    add_box("points", launch.variables, "points" + number, interface);
     const std::string guessed_terms = "guess_terms(largest_size, " + interface.counts[0] + ")";
     std::vector<std::string> phases;
-    for (const Phase& phase : launch) {
+    for (const Statement& phase : launch.body) {
       const std::string terms = "terms" + std::to_string(phases.size());
-      const bool has_box = uses_teams(launch) && phase.has_term_box();
-      if (has_box) add_box(terms, phase.spread, terms + "_" + number, interface);
+      const bool has_box = uses_teams(launch) && has_term_box(phase);
+      if (has_box) add_box(terms, lanes_of(phase), terms + "_" + number, interface);
       phases.push_back("{" + (has_box ? interface.counts.back() : guessed_terms) + ", " +
-                       std::to_string(phase.reduces ? phase.stores.size() : 0) + "}");
+                       std::to_string(totals_of(phase).size()) + "}");
     }
-    if (std::any_of(launch.begin(), launch.end(), adds_reals_atomically)) {
-      host_.line("launch.allow_any_order(points" + number + ");");
-    }
+    if (adds_reals_atomically(launch)) host_.line("launch.allow_any_order(points" + number + ");");
 
     FunctionWriter device(glossary_, FunctionWriter::Place::Device, &host_);
-    write_kernel(program_, launch, device);
+    write_kernel(launch, device);
     add_uses(launch, device, interface);
-    const std::string merges = add_wide_totals(launch, number, interface);
+    const std::string merges = add_wide_totals(tasks, number, interface);
     const std::string kernel = "kernel" + number;
     // Without the 1, ptxas spills registers to fit more blocks on a multiprocessor.
     file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock, 1) " + kernel +
@@ -253,48 +206,44 @@ class FileWriter {
 
     std::string call = "launch.over_points(chosen" + number;
     if (uses_teams(launch)) {
-      call = launch[0].has_fixed_order()
+      const std::vector<Total> totals = totals_of(launch.body[0]);
+      call = !totals.empty() && totals[0].order >= Order::Sequential
                  ? "launch.over_tiles_in_fixed_order(chosen" + number + ", " + phases[0]
                  : "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}";
-      call += std::string(", ") + (launch[0].terms_fastest ? "Fastest::Terms" : "Fastest::Points");
+      call += std::string(", ") + (tasks.lanes_are_adjacent ? "Fastest::Terms" : "Fastest::Points");
     }
     call += ", " + join(interface.arguments) + ");" + merges;
-    launch[0].checks_on_host ? check_on_host(launch[0], "points" + number, call) : host_.line(call);
+    tasks.is_on_host ? check_on_host(launch, "points" + number, call) : host_.line(call);
   }
 
   // What the host has no time to check is left to `device_call`.
-  void check_on_host(const Phase& phase, const std::string& points,
+  void check_on_host(const Statement& launch, const std::string& points,
                      const std::string& device_call) {
     std::vector<std::string> inputs;
-    for (const Value node : topological(phase.roots())) {
+    for (const Value node : topological(values_in({launch}))) {
       if (glossary_.arguments.count(node) != 0) inputs.push_back(glossary_.arguments.at(node));
     }
     FunctionWriter check(glossary_, FunctionWriter::Place::HostCheck);
     check.line("static thread_local HostCheck<" + std::to_string(inputs.size()) + "> check;");
     check.line("const auto& points = " + points + ";");
-    write_host_check(program_, phase, check);
+    write_host_check(launch, check);
     inputs.insert(inputs.begin(), {"launch", "points.count()", "at_point"});
     check.line("if (!check.run(" + join(inputs) + ")) " + device_call);
     host_.line("{\n" + check.text() + "}");
   }
 
+  const Tree& tree_;
   const Program& program_;
-  const Variant& variant_;
-  const std::vector<Launch> launches_;
+  const std::map<int64_t, std::string> tables_;
   const Glossary glossary_;
   FunctionWriter host_;
-  std::map<int64_t, size_t> last_use_;
-  std::set<int64_t> placed_;
-  std::set<int64_t> tables_;
-  std::map<std::pair<Type, Values>, std::vector<int64_t>> tenants_;  // of each piece of workspace
   std::string file_;
 };
 
 }  // namespace
 
 std::string emit(const Program& program, const Variant& variant) {
-  Program lowered = lower(program, variant, Target::Cuda);
-  return FileWriter(lowered, variant).write();
+  return FileWriter(schedule(program, variant)).write();
 }
 
 }  // namespace torch_ops::cuda

@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <array>
 
-#include "cuda/plan.h"
+#include "cuda/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "loops/long_sums.h"
 
 namespace torch_ops::cuda {
 namespace {
 
 // Loops with no more steps than this in all need no flushes, and an innermost one is unrolled.
-constexpr int64_t kMostPlainSteps = 128;
+constexpr int64_t kMostPlainSteps = kTermsPerRun / 2;
 constexpr int64_t kMostUnrolledSteps = 9;
 
 bool are_short(const Values& variables) {
@@ -41,26 +42,9 @@ bool has_narrow_form(Prim prim) {
 
 }  // namespace
 
-std::string combiner_name(Combine combine) {
-  if (combine == Combine::Add) return "Add";
-  return combine == Combine::Max ? "Max" : "Min";
-}
-
 std::string with_totals(std::string arguments, const Totals& totals) {
-  for (const Total& total : totals) arguments += (arguments.empty() ? "" : ", ") + total.name;
+  for (const NamedTotal& total : totals) arguments += (arguments.empty() ? "" : ", ") + total.name;
   return arguments;
-}
-
-Glossary::Glossary(const Program& program) : program(program) {
-  Names names;
-  for (size_t k = 0; k < program.sizes.size(); ++k) {
-    arguments[program.graph->size(static_cast<int64_t>(k))] = names.after(program.sizes[k]);
-  }
-  for (size_t k = 0; k < program.attributes.size(); ++k) {
-    const auto& [name, type] = program.attributes[k];
-    arguments[program.graph->attribute(static_cast<int64_t>(k), type)] = names.after(name);
-  }
-  for (const Buffer& buffer : program.buffers) buffers.push_back(names.after(buffer.name));
 }
 
 FunctionWriter::FunctionWriter(const Glossary& glossary, Place place, FunctionWriter* host)
@@ -237,11 +221,6 @@ void FunctionWriter::only_if(const std::string& condition, const Action& body) {
   });
 }
 
-void FunctionWriter::only_if(Value condition, const Action& body) {
-  if (condition.is_constant(1)) return body();
-  only_if((*this)(condition), body);
-}
-
 void FunctionWriter::bind(Value variable, const std::string& step) {
   const std::string start = variable[0].is_constant(0) ? "" : (*this)(variable[0]) + " + ";
   const std::string name = scopes_.back().names[variable] = names_.numbered("i");
@@ -249,7 +228,7 @@ void FunctionWriter::bind(Value variable, const std::string& step) {
 }
 
 Totals FunctionWriter::declare(Totals totals) {
-  for (Total& total : totals) {
+  for (NamedTotal& total : totals) {
     total.name = names_.numbered("total");
     total.depth = scopes_.size();
     line("Total<" + combiner_name(total.combine) + ", " + type_name(total.type) + "> " +

@@ -9,26 +9,14 @@
 
 namespace torch_ops::cuda {
 
-// What a program's sizes, attributes and buffers are called, in all its functions.
-struct Glossary {
-  explicit Glossary(const Program& program);
-
-  const Program& program;
-  std::map<Value, std::string> arguments;
-  std::vector<std::string> buffers;
-
-  // A kernel's parameter for the buffer's float64 totals, which is null if it needs none.
-  std::string wide(int64_t buffer) const { return buffers[buffer] + "wide"; }
-};
-
-// A running result.
-struct Total {
+// The variable that holds a running result.
+struct NamedTotal {
   Combine combine;
   Type type;
   std::string name;
   size_t depth = 0;  // of the scope that declares it
 };
-using Totals = std::vector<Total>;
+using Totals = std::vector<NamedTotal>;
 
 class FunctionWriter {
  public:
@@ -59,7 +47,6 @@ class FunctionWriter {
   void block(const std::string& header, const Action& body, const std::string& footer = "}");
   // Whatever `body` is the first to need is computed only where `condition` holds.
   void only_if(const std::string& condition, const Action& body);
-  void only_if(Value condition, const Action& body);
   // Declares `variable` as so many steps from its start.
   void bind(Value variable, const std::string& step);
 
@@ -67,6 +54,7 @@ class FunctionWriter {
   // Runs `body` at each point of `variables`. What it adds to its totals ends up in `totals`.
   void loop(const Values& variables, const Totals& totals, const Accumulation& body);
 
+  bool is_device() const { return place_ == Place::Device; }
   const Glossary& glossary() const { return glossary_; }
   const std::string& text() const { return scopes_.front().text; }
   // The values that it takes from the host, under the names that they have there.
@@ -101,9 +89,6 @@ class FunctionWriter {
   std::map<Value, std::string> arguments_used_;
   std::set<int64_t> buffers_used_;
 };
-
-// Add, Max or Min, as detail/cuda/values.h has them.
-std::string combiner_name(Combine combine);
 
 // `arguments`, then the totals' names.
 std::string with_totals(std::string arguments, const Totals& totals);

@@ -1,8 +1,9 @@
-// Copies a phase's stores for several values of a variable. Equal values are one node, so the
+// Copies a phase's writes for several values of a variable. Equal values are one node, so the
 // copies share whatever loads and arithmetic they have in common.
-#include <optional>
+#include <algorithm>
+#include <utility>
 
-#include "cuda/plan.h"
+#include "cuda/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
@@ -13,8 +14,8 @@ namespace {
 constexpr int64_t kCopies = 4;
 constexpr int64_t kMostCopies = 9;  // of a loop of fixed length, which then disappears
 // These two keep a thread within its registers.
-constexpr size_t kMostStores = 16;
-constexpr int64_t kMostWork = 640;
+constexpr size_t kMostWrites = kGpu.registers / 8;
+constexpr int64_t kMostWork = 5 * kGpu.registers;
 // A multiprocessor loads for a quarter as many threads per cycle as it computes for.
 constexpr int64_t kLoadWork = 4;
 // A cheaper point takes less time than its loads, so a thread keeps those of several in flight.
@@ -22,32 +23,33 @@ constexpr int64_t kCheapWork = 160;
 constexpr double kWorthwhileShare = 0.85;
 
 // Of one pass through the innermost loop.
-int64_t work_of(const Phase& phase) {
+int64_t work_of(const Values& points, const Nest& nest) {
+  const bool sums = reduces(nest);
   const auto repeats = [&](Value node) {
     const Values& variables = node.free_variables();
     return std::any_of(variables.begin(), variables.end(),
-                       [&](Value v) { return !phase.reduces || !contains(phase.points, v); });
+                       [&](Value v) { return !sums || !contains(points, v); });
   };
-  int64_t work = static_cast<int64_t>(phase.stores.size()) * (phase.reduces ? 1 : kLoadWork);
-  for (const Value node : topological(phase.roots(), repeats)) {
+  int64_t work = static_cast<int64_t>(nest.leaves.size()) * (sums ? 1 : kLoadWork);
+  for (const Value node : nest.nodes(repeats)) {
     work += node.kind() == Kind::Load ? std::max(own_cost(node), kLoadWork) : own_cost(node);
   }
   return work;
 }
 
-Phase jammed(const Phase& phase, Value variable) {
+Statement jammed(Statement launch, Value variable) {
   Graph& graph = variable.graph();
+  Values& points = launch.variables;
   const int64_t extent = fixed_extent(variable).value_or(INT64_MAX);
-  const bool is_fastest = variable == phase.points.back() && !phase.terms_fastest;
+  const bool is_fastest = variable == points.back() && !launch.as<Tasks>()->lanes_are_adjacent;
   const bool is_whole = extent > 0 && extent <= kMostCopies && !is_fastest;
   const Value copies = graph.integer(is_whole ? extent : kCopies);
 
-  Phase result = phase;
-  const auto position = std::find(result.points.begin(), result.points.end(), variable);
+  const auto position = std::find(points.begin(), points.end(), variable);
   Value first = graph.integer(0);
   Value step = graph.integer(1);
   if (is_whole) {
-    result.points.erase(position);
+    points.erase(position);
   } else {
     const Value count = apply(Prim::FloorDiv, {variable[1] + copies - step, copies});
     *position = graph.variable(first, count);
@@ -56,52 +58,60 @@ Phase jammed(const Phase& phase, Value variable) {
     if (is_fastest) step = count;
   }
 
-  result.stores.clear();
+  Nest nest(launch.body[0]);
+  const Block original = std::exchange(nest.leaves, {});
   for (int64_t copy = 0; copy < copies.integer(); ++copy) {
-    const ValueMap moved = {{variable, first + graph.integer(copy) * step}};
-    const Value exists = in_range(moved.at(variable), variable[1]);
-    for (const PlannedStore& planned : phase.stores) {
-      result.stores.push_back({substitute(planned.store, moved), planned.write,
-                               substitute(planned.exists, moved) & exists, planned.may_widen});
-    }
+    const Value point = first + graph.integer(copy) * step;
+    Block moved = original;
+    substitute(moved, {{variable, point}});
+    for (Write* write : writes_in(moved)) write->exists = in_range(point, variable[1]);
+    nest.leaves.insert(nest.leaves.end(), moved.begin(), moved.end());
   }
-  return result;
+  launch.body = {nest.phase()};
+  return launch;
 }
 
 // A copy past the end computes with zeros, which could make a loop with varying bounds endless.
-bool can_jam(const Phase& phase) {
-  const Values& domain = phase.stores[0].store.domain;
-  const Values roots = phase.roots();
-  return !phase.stores[0].store.is_check() &&
-         std::all_of(domain.begin(), domain.end(), has_uniform_bounds) &&
-         std::all_of(roots.begin(), roots.end(),
-                     [](Value root) { return root.node().reduce_depth == 0; });
+bool can_jam(const Nest& nest) {
+  const Values loops = nest.loops();
+  const Values values = values_in(nest.leaves);
+  return !nest.is_check() && std::all_of(loops.begin(), loops.end(), has_uniform_bounds) &&
+         std::all_of(values.begin(), values.end(),
+                     [](Value value) { return value.node().reduce_depth == 0; });
 }
 
-}  // namespace
-
-void jam(const Program& program, const Variant& variant, Phase& phase) {
-  if (!can_jam(phase)) return;
+void jam_best_point(const Tree& tree, Statement& launch) {
+  const Nest nest(launch.body[0]);
+  const Values& points = launch.variables;
+  const int64_t work = work_of(points, nest);
+  if (!can_jam(nest) || work > kMostWork) return;
   // A batch is often too short to be worth dividing.
-  const auto is_named = [&](Value v) { return !is_batch_variable(program, variant, v); };
-  Values candidates = those(phase.points, is_named);
-  if (candidates.empty() && !phase.points.empty()) candidates = {phase.points.back()};
+  Values candidates =
+      those(points, [&](Value v) { return !is_batch_variable(tree.program, tree.variant, v); });
+  if (candidates.empty() && !points.empty()) candidates = {points.back()};
 
-  const int64_t work = work_of(phase);
-  double least_share = !phase.reduces && work <= kCheapWork ? 2 : kWorthwhileShare;
-  std::optional<Phase> best;
+  double least_share = !reduces(nest) && work <= kCheapWork ? 2 : kWorthwhileShare;
+  Statement best = launch;
   for (const Value variable : those(candidates, is_axis)) {
-    if (work > kMostWork) break;
-    Phase candidate = jammed(phase, variable);
-    const int64_t joint_work = work_of(candidate);
-    const auto copies = static_cast<int64_t>(candidate.stores.size() / phase.stores.size());
+    Statement candidate = jammed(launch, variable);
+    const Nest joint(candidate.body[0]);
+    const int64_t joint_work = work_of(candidate.variables, joint);
+    const auto copies = static_cast<int64_t>(joint.leaves.size() / nest.leaves.size());
     const double share = static_cast<double>(joint_work) / static_cast<double>(work * copies);
-    if (candidate.stores.size() <= kMostStores && joint_work <= kMostWork && share < least_share) {
+    if (joint.leaves.size() <= kMostWrites && joint_work <= kMostWork && share < least_share) {
       least_share = share;
       best = std::move(candidate);
     }
   }
-  if (best) phase = *std::move(best);
+  launch = std::move(best);
+}
+
+}  // namespace
+
+void jam(Tree& tree) {
+  for (Statement& launch : tree.body) {
+    if (launch.body.size() == 1) jam_best_point(tree, launch);
+  }
 }
 
 }  // namespace torch_ops::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/passes.h"
 #include "ir/build.h"
 #include "loops/access.h"
 
@@ -9,7 +10,7 @@ namespace torch_ops::cuda {
 namespace {
 
 // More than these would not stay in registers.
-constexpr size_t kMostEarlyLoads = 32;
+constexpr size_t kMostEarlyLoads = kGpu.registers / 4;
 
 void bind_all(const Values& variables, const std::string& name, const std::string& point,
               FunctionWriter& code) {
@@ -21,77 +22,80 @@ void bind_all(const Values& variables, const std::string& name, const std::strin
 
 class PhaseWriter {
  public:
-  PhaseWriter(const Program& program, const Phase& phase, FunctionWriter& code)
-      : program_(program), phase_(phase), code_(code), always_(program.graph->boolean(true)) {}
+  // `terms` names the phase's term box, if a team runs it.
+  PhaseWriter(const Statement& launch, FunctionWriter& code, std::string terms)
+      : tasks_(*launch.as<Tasks>()), code_(code), terms_(std::move(terms)) {}
 
-  void write_for_thread() {
-    const Totals totals = declare_totals();
-    run_serial(totals);
-    store_totals(totals);
-  }
-
-  void write_for_team(const std::string& terms) {
-    const Totals totals = declare_totals();
-    const bool is_box = phase_.has_term_box();
-    const std::string count =
-        is_box ? "Index(" + terms + ".count())" : code_.steps(phase_.spread[0]);
-    const std::string type = is_box ? "Index" : code_.type_of(phase_.spread[0]);
-    code_.block(
-        "tile.for_each_term(" + count + ", [&]([[maybe_unused]] " + type + " n) {",
-        [&] {
-          is_box ? bind_all(phase_.spread, "term", terms + "[n]", code_)
-                 : code_.bind(phase_.spread[0], "n");
-          run_serial(totals);
-        },
-        with_totals("}", totals) + ");");
-    if (totals.empty()) return;
-    code_.only_if("tile.merge(" + with_totals("", totals) + ")", [&] { store_totals(totals); });
-  }
-
-  void write_for_host() {
-    raise_ = "raise_fault(launch, ";
-    Values loops = phase_.spread;
-    loops.insert(loops.end(), phase_.serial.begin(), phase_.serial.end());
-    code_.loop(loops, {}, [&](const Totals&) { run_body({}); });
+  void write_phase(const Statement& phase) {
+    const bool takes_one_lane = !terms_.empty() && lanes_of(phase).empty();
+    takes_one_lane ? write_lanes({}, phase.body, {}) : write_block(phase.body, {});
   }
 
  private:
-  Totals declare_totals() {
-    Totals totals;
-    for (const PlannedStore& planned : phase_.stores) {
-      if (phase_.reduces) totals.push_back({planned.store.combine, planned.store.value.type(), {}});
+  // `totals` are those of the Sums around the block, in the order of its terms.
+  void write_block(const Block& block, const Totals& totals) {
+    if (block[0].body.empty()) load_early(block);
+    auto total = totals.begin();
+    for (const Statement& statement : block) {
+      const Block& body = statement.body;
+      std::visit(Overloaded{
+                     [&](const Write& write) {
+                       store(write, code_.as(type_name(write.value.type()), write.value));
+                     },
+                     [&](const Check& check) { raise(check); },
+                     [&](const Accumulate& term) {
+                       guarded_line(term.guard, total++->name + ".add(" + code_(term.value) + ");");
+                     },
+                     [&](const If& branch) {
+                       code_.only_if(code_(branch.condition), [&] { write_block(body, totals); });
+                     },
+                     [&](const Loop&) { write_loop(statement.variables, body, totals); },
+                     [&](const Lanes&) { write_lanes(statement.variables, body, totals); },
+                     [&](const Sums& sums) { write_sums(sums, body); },
+                     [](const auto&) { throw std::logic_error("a CUDA phase cannot hold that"); },
+                 },
+                 statement.what);
     }
-    return code_.declare(totals);
   }
 
-  void run_serial(const Totals& totals) {
-    code_.loop(phase_.serial, totals, [&](const Totals& own) { run_body(own); });
+  void write_loop(const Values& variables, const Block& body, const Totals& totals) {
+    code_.loop(variables, totals, [&](const Totals& own) { write_block(body, own); });
   }
 
-  // One test skips the points where no store has anything to do: for edge terms, nearly all.
-  void run_body(const Totals& totals) {
-    Value any = program_.graph->boolean(false);
-    for (const PlannedStore& planned : phase_.stores) any = any | planned.store.guard;
-    code_.only_if(any, [&] {
-      load_early();
-      for (size_t k = 0; k < phase_.stores.size(); ++k) {
-        const Store& store = phase_.stores[k].store;
-        const Value guard = store.guard == any ? always_ : store.guard;
-        if (store.is_check()) {
-          raise(store, guard);
-        } else if (phase_.reduces) {
-          guarded_line(guard, totals[k].name + ".add(" + code_(store.value) + ");");
-        } else {
-          write(phase_.stores[k], code_.as(type_name(store.value.type()), store.value), guard);
-        }
+  void write_lanes(const Values& variables, const Block& body, const Totals& totals) {
+    if (terms_.empty()) return write_loop(variables, body, totals);
+    const bool is_box = variables.empty() || has_uniform_bounds(variables[0]);
+    const std::string count = is_box ? "Index(" + terms_ + ".count())" : code_.steps(variables[0]);
+    const std::string type = is_box ? "Index" : code_.type_of(variables[0]);
+    code_.block(
+        "tile.for_each_term(" + count + ", [&]([[maybe_unused]] " + type + " n) {",
+        [&] {
+          is_box ? bind_all(variables, "term", terms_ + "[n]", code_)
+                 : code_.bind(variables[0], "n");
+          write_block(body, totals);
+        },
+        with_totals("}", totals) + ");");
+  }
+
+  void write_sums(const Sums& sums, const Block& body) {
+    Totals totals;
+    for (const Total& total : sums.totals) totals.push_back({total.combine, total.type, {}});
+    totals = code_.declare(totals);
+    write_block(body, totals);
+    const auto store_all = [&] {
+      for (size_t k = 0; k < totals.size(); ++k) {
+        store(sums.totals[k].destination, totals[k].name + ".value()");
       }
-    });
+    };
+    terms_.empty() ? store_all()
+                   : code_.only_if("tile.merge(" + with_totals("", totals) + ")", store_all);
   }
 
   // Divisions and far boundaries branch, and ptxas moves no load up past a branch. So that a thread
   // waits for all its loads at once, they come after their indices and before the rest.
-  void load_early() {
-    const Values loads = those(phase_.loads(), [this](Value load) { return code_.can_name(load); });
+  void load_early(const Block& leaves) {
+    const Values loads =
+        those(loads_in(leaves), [this](Value load) { return code_.can_name(load); });
     if (loads.size() > kMostEarlyLoads) return;
     for (const bool is_gather : {false, true}) {
       const Values wave = those(loads, [=](Value load) {
@@ -103,84 +107,84 @@ class PhaseWriter {
     }
   }
 
-  void store_totals(const Totals& totals) {
-    for (size_t k = 0; k < totals.size(); ++k) {
-      write(phase_.stores[k], totals[k].name + ".value()", always_);
-    }
+  void raise(const Check& check) {
+    std::vector<std::string> arguments = code_(check.reported);
+    arguments.insert(arguments.begin(), spell_fault(code_.glossary().program.faults[check.fault]));
+    const std::string start =
+        code_.is_device() ? "assert_fault(kOperator, " : "raise_fault(launch, ";
+    guarded_line(check.failed, start + join(arguments) + ");");
   }
 
-  void raise(const Store& check, Value guard) {
-    std::vector<std::string> arguments = code_(check.indices);
-    arguments.insert(arguments.begin(), spell_fault(program_.faults[check.fault]));
-    guarded_line(guard, raise_ + join(arguments) + ");");
-  }
-
-  void write(const PlannedStore& planned, const std::string& value, Value guard) {
-    const Store& store = planned.store;
+  void store(const Write& write, const std::string& value) {
+    const bool is_atomic = write.mode == Write::Mode::Merge;
     std::string function = "store";
-    if (store.combine != Combine::Set && planned.write != Write::Assign) {
-      const std::string combiner = combiner_name(store.combine);
-      function =
-          planned.write == Write::Atomic ? combiner + "::atomic" : "update<" + combiner + ">";
+    if (write.combine != Combine::Set) {
+      const std::string combiner = combiner_name(write.combine);
+      function = is_atomic ? combiner + "::atomic" : "update<" + combiner + ">";
     }
-    const std::string address = code_.address(store.buffer, store.indices);
+    const std::string address = code_.address(write.buffer, write.indices);
     std::string call = function + "(" + address + ", " + value + ")";
-    if (planned.may_widen) {
-      const std::string wide = code_.glossary().wide(store.buffer);
-      const std::string offset = address + " - " + code_.glossary().buffers[store.buffer];
-      call = wide + " == nullptr ? " + call + " : " + function + "(" + wide + " + (" + offset +
-             "), double(" + value + "))";
+    if (is_atomic && share_of(tasks_, write.buffer) != nullptr) {
+      const std::string& data = code_.glossary().buffers[write.buffer];
+      call = wide_name(data) + " == nullptr ? " + call + " : " + function + "(" + wide_name(data) +
+             " + (" + address + " - " + data + "), double(" + value + "))";
     }
-    guarded_line(guard & planned.exists & code_.is_inside(store.buffer, store.indices), call + ";");
+    guarded_line(write.guard & write.exists & code_.is_inside(write.buffer, write.indices),
+                 call + ";");
   }
 
   void guarded_line(Value guard, const std::string& statement) {
     code_.line(guard.is_constant(1) ? statement : "if (" + code_(guard) + ") " + statement);
   }
 
-  const Program& program_;
-  const Phase& phase_;
+  const Tasks& tasks_;
   FunctionWriter& code_;
-  const Value always_;
-  std::string raise_ = "assert_fault(kOperator, ";
+  const std::string terms_;
 };
+
+void write_for_thread(const Statement& launch, FunctionWriter& code) {
+  bind_all(launch.variables, "point", "points[n]", code);
+  PhaseWriter(launch, code, "").write_phase(launch.body[0]);
+}
 
 }  // namespace
 
-bool uses_teams(const Launch& launch) { return !launch[0].spread.empty(); }
+Values lanes_of(const Statement& phase) {
+  Values lanes;
+  walk(phase.body, [&lanes](const Statement& statement) {
+    if (statement.as<Lanes>()) lanes = statement.variables;
+  });
+  return lanes;
+}
 
-void write_kernel(const Program& program, const Launch& launch, FunctionWriter& code) {
-  const Values& points = launch[0].points;
+bool has_term_box(const Statement& phase) {
+  const Values lanes = lanes_of(phase);
+  return lanes.empty() || has_uniform_bounds(lanes[0]);
+}
+
+void write_kernel(const Statement& launch, FunctionWriter& code) {
   if (!uses_teams(launch)) {
     code.block(
         "for_each_point(Index(points.count()), [&]([[maybe_unused]] Index n) {",
-        [&] {
-          bind_all(points, "point", "points[n]", code);
-          PhaseWriter(program, launch[0], code).write_for_thread();
-        },
-        "});");
+        [&] { write_for_thread(launch, code); }, "});");
     return;
   }
   code.block("for (Tile<Index> tile(tiling); tile.exists(); tile.advance()) {", [&] {
-    bind_all(points, "point", "points[tile.point()]", code);
-    for (size_t k = 0; k < launch.size(); ++k) {
+    bind_all(launch.variables, "point", "points[tile.point()]", code);
+    for (size_t k = 0; k < launch.body.size(); ++k) {
       const std::string number = std::to_string(k);
       const auto write = [&] {
-        PhaseWriter(program, launch[k], code).write_for_team("terms" + number);
+        PhaseWriter(launch, code, "terms" + number).write_phase(launch.body[k]);
       };
-      launch.size() == 1 ? write() : code.only_if("tile.enters_phase(" + number + ")", write);
+      launch.body.size() == 1 ? write() : code.only_if("tile.enters_phase(" + number + ")", write);
     }
   });
 }
 
-void write_host_check(const Program& program, const Phase& phase, FunctionWriter& code) {
+void write_host_check(const Statement& launch, FunctionWriter& code) {
   code.block(
       "const auto at_point = [&]([[maybe_unused]] int64_t n) {",
-      [&] {
-        bind_all(phase.points, "point", "points[n]", code);
-        PhaseWriter(program, phase, code).write_for_host();
-      },
-      "};");
+      [&] { write_for_thread(launch, code); }, "};");
 }
 
 }  // namespace torch_ops::cuda

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cuda/plan.h"
+#include "cuda/passes.h"
 #include "ir/build.h"
 #include "loops/access.h"
 
@@ -16,7 +16,8 @@ bool is_triangular(Value variable) {
 
 }  // namespace
 
-void square_triangles(Program& program) {
+void square_triangles(Tree& tree) {
+  Program& program = tree.program;
   Graph& graph = *program.graph;
   for (Store& store : program.stores) {
     if (store.is_check() || store.combine != Combine::Add) continue;

@@ -63,42 +63,18 @@ Text constant_text(Value constant) {
   return {std::string(first, end), digits[0] == '-' ? kPrefix : kAtom};
 }
 
-class Printer {
+}  // namespace
+
+class Notation::Printer {
  public:
-  Printer(const Program& program, const Values& loose) : program_(program) {
+  Printer(const Program& program, const std::vector<Statement>& statements) : program_(program) {
     reserved_.insert(program.sizes.begin(), program.sizes.end());
     for (const Attribute& attribute : program.attributes) reserved_.insert(attribute.name);
     for (const Buffer& buffer : program.buffers) buffer_names_.push_back(reserve(buffer.name));
-    if (loose.empty()) {
-      for (const Store& store : program.stores) survey(store.roots(), store.domain);
-    } else {
-      survey(loose, loose[0].free_variables());
-    }
+    for (const auto& [values, scope] : statements) survey(values, scope);
     name_variables();
   }
 
-  std::string print(const Store& store) {
-    std::string lines = define(store.roots());
-    if (store.is_check()) {
-      const bool is_index_error = program_.faults.at(store.fault).is_index_error;
-      lines += is_index_error ? "raise IndexError" : "raise RuntimeError";
-    } else {
-      constexpr std::array<const char*, 4> kSigns = {" = ", " += ", " max= ", " min= "};
-      lines += element(store.buffer, store.indices) + kSigns.at(static_cast<size_t>(store.combine));
-      lines += texts_.at(store.value).text;
-    }
-    if (!store.domain.empty()) lines += "   for " + ranges(store.domain);
-    const bool always = !store.guard || (store.guard.is_constant() && store.guard.integer() != 0);
-    if (!always) lines += "   if " + texts_.at(store.guard).text;
-    return lines + "\n";
-  }
-
-  std::string print(Value value) {
-    const std::string definitions = define({value});
-    return definitions + texts_.at(value).text;
-  }
-
- private:
   std::string reserve(const std::string& wanted) {
     std::string name = wanted;
     int& suffix = suffixes_[wanted];
@@ -222,6 +198,10 @@ class Printer {
         return render_application(node);
       case Kind::Load:
         return {element(node.integer(), node.operands())};
+      case Kind::Read: {
+        const std::string test = node[1].is_constant(1) ? "" : " if " + texts_.at(node[1]).text;
+        return {buffer_names_.at(node.integer()) + "[" + texts_.at(node[0]).text + test + "]"};
+      }
       case Kind::Reduce: {
         constexpr std::array<const char*, 4> kNames = {"set(", "sum(", "max(", "min("};
         return {kNames.at(static_cast<size_t>(node.combine())) + texts_.at(node[0]).text + " for " +
@@ -286,6 +266,7 @@ class Printer {
     }
   }
 
+ private:
   const Program& program_;
   std::unordered_set<std::string> reserved_;
   std::unordered_map<std::string, int> suffixes_;
@@ -298,17 +279,49 @@ class Printer {
   int definitions_ = 0;
 };
 
-}  // namespace
+Notation::Notation(const Program& program, const std::vector<Statement>& statements)
+    : printer_(std::make_unique<Printer>(program, statements)) {}
+Notation::~Notation() = default;
+
+std::string Notation::define(const Values& values) { return printer_->define(values); }
+std::string Notation::list(const Values& values) const { return printer_->list(values); }
+std::string Notation::ranges(const Values& variables) const { return printer_->ranges(variables); }
+
+std::string Notation::element(int64_t buffer, const Values& indices) const {
+  return printer_->element(buffer, indices);
+}
+
+const char* assignment_sign(Combine combine) {
+  constexpr std::array<const char*, 4> kSigns = {" = ", " += ", " max= ", " min= "};
+  return kSigns.at(static_cast<size_t>(combine));
+}
 
 std::string describe(const Program& program) {
-  Printer printer(program, {});
+  std::vector<Notation::Statement> statements;
+  statements.reserve(program.stores.size());
+  for (const Store& store : program.stores) statements.push_back({store.roots(), store.domain});
+  Notation notation(program, statements);
   std::string text;
-  for (const Store& store : program.stores) text += printer.print(store);
+  for (const Store& store : program.stores) {
+    text += notation.define(store.roots());
+    if (store.is_check()) {
+      const bool is_index_error = program.faults.at(store.fault).is_index_error;
+      text += is_index_error ? "raise IndexError" : "raise RuntimeError";
+    } else {
+      text += notation.element(store.buffer, store.indices) + assignment_sign(store.combine);
+      text += notation.list({store.value});
+    }
+    if (!store.domain.empty()) text += "   for " + notation.ranges(store.domain);
+    if (store.guard && !store.guard.is_constant(1)) text += "   if " + notation.list({store.guard});
+    text += "\n";
+  }
   return text;
 }
 
 std::string describe(const Program& program, Value value) {
-  return Printer(program, {value}).print(value);
+  Notation notation(program, {{{value}, value.free_variables()}});
+  const std::string definitions = notation.define({value});
+  return definitions + notation.list({value});
 }
 
 }  // namespace torch_ops

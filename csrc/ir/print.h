@@ -1,6 +1,7 @@
 // Programs as mathematics that a person can read.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "ir/program.h"
@@ -13,5 +14,30 @@ std::string describe(const Program& program);
 
 // One value of `program`, in the same notation.
 std::string describe(const Program& program, Value value);
+
+// The same notation for the values of many statements.
+class Notation {
+ public:
+  struct Statement {
+    Values values;
+    Values scope;  // the variables that are bound around them
+  };
+
+  Notation(const Program& program, const std::vector<Statement>& statements);
+  ~Notation();
+
+  // The lines that name the long parts of `values`. They come before any other use of those.
+  std::string define(const Values& values);
+  std::string list(const Values& values) const;
+  std::string ranges(const Values& variables) const;
+  std::string element(int64_t buffer, const Values& indices) const;
+
+ private:
+  class Printer;
+  std::unique_ptr<Printer> printer_;
+};
+
+// " = ", " += ", " max= " or " min= ".
+const char* assignment_sign(Combine combine);
 
 }  // namespace torch_ops

@@ -109,6 +109,7 @@ int64_t own_cost(Value node) {
     case Kind::Apply:
       return primitive(node.prim()).cost;
     case Kind::Load:
+    case Kind::Read:
       return std::any_of(node.operands().begin(), node.operands().end(),
                          [](Value index) { return index.node().has_load; })
                  ? kGather

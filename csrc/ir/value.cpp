@@ -20,7 +20,7 @@ void derive_properties(Node& node) {
   Values& free = node.free_variables;
   free.clear();
   node.reduce_depth = 0;
-  node.has_load = node.kind == Kind::Load;
+  node.has_load = node.kind == Kind::Load || node.kind == Kind::Read;
   node.has_check = node.kind == Kind::Checked;
   for (const Value operand : node.operands) {
     const Node& below = operand.node();

@@ -42,6 +42,8 @@ enum class Kind : uint8_t {
   Reduce,     // `combine()` of operand 0 over the variables that follow, outermost first
   Checked,    // operand 0; where it is used and operand 1 holds, Program::faults[integer()] is
               // raised, reporting the Int operands that follow
+  Read,       // in a flat loop tree only: the memory of Program::buffers[integer()] at the offset
+              // operand 0 where operand 1 holds, which promises that it is in range; else zero
 };
 
 class Graph;

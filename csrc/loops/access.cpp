@@ -122,6 +122,11 @@ Value unguarded_end(Value variable) {
   return end[2] == variable[0] ? end[1] : end;
 }
 
+Values joined(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 bool any_uses(const Values& values, Value variable) {
   return std::any_of(values.begin(), values.end(), [=](Value v) { return v.uses(variable); });
 }

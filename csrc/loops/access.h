@@ -1,6 +1,7 @@
 // Questions that passes ask about how buffers are indexed and stored.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -46,6 +47,15 @@ Values extents_of(const Values& variables);
 
 // Where a loop ends unless `guard_ranges` has emptied it.
 Value unguarded_end(Value variable);
+
+Values joined(Values first, const Values& second);
+
+template <class Test>
+Values those(const Values& values, Test test) {
+  Values kept;
+  std::copy_if(values.begin(), values.end(), std::back_inserter(kept), test);
+  return kept;
+}
 
 bool any_uses(const Values& values, Value variable);
 

@@ -1,15 +1,14 @@
-#include "loops/group_stores.h"
-
 #include <algorithm>
 
 #include "ir/affine.h"
 #include "loops/access.h"
+#include "loops/nest.h"
+#include "loops/passes.h"
 
 namespace torch_ops {
 namespace {
 
 constexpr size_t kGroupsSearched = 16;
-constexpr int64_t kWorthSharing = 8;
 
 struct Group {
   std::vector<Store> stores;
@@ -30,7 +29,7 @@ bool is_at_edge(const Store& store) {
 
 // Stores that sum along different axes want different loop orders, so they only go together when
 // that saves arithmetic or a pass over memory.
-bool gains_from(const Group& group, const Store& store, const Values& nodes) {
+bool gains_from(const Target& target, const Group& group, const Store& store, const Values& nodes) {
   if (store.is_check() || indexing_variables(store) == indexing_variables(group.stores[0]))
     return true;
   int64_t saved = 0;
@@ -41,7 +40,7 @@ bool gains_from(const Group& group, const Store& store, const Values& nodes) {
     if (unused == 0 && node.kind() == Kind::Load) return true;
     if (unused == 0 || (unused == 1 && node.free_variables().size() > 1)) saved += own_cost(node);
   }
-  return saved >= kWorthSharing;
+  return target.is_worth_storing(saved, Storage::Register);
 }
 
 bool may_join(const Program& program, const Group& group, const Store& store) {
@@ -82,7 +81,8 @@ std::vector<Store> in_grouping_order(const Program& program) {
 
 }  // namespace
 
-std::vector<std::vector<Store>> group_stores(const Program& program) {
+void group_stores(Tree& tree) {
+  Program& program = tree.program;
   std::vector<bool> tables;
   for (const auto& stores : stores_by_buffer(program)) {
     tables.push_back(is_table(program, static_cast<int64_t>(tables.size()), stores));
@@ -103,7 +103,7 @@ std::vector<std::vector<Store>> group_stores(const Program& program) {
       if (node.kind() == Kind::Load) position = std::max(position, ready_at[node.integer()]);
     }
     while (position < groups.size() && !(may_join(program, groups[position], store) &&
-                                         gains_from(groups[position], store, nodes))) {
+                                         gains_from(tree.target, groups[position], store, nodes))) {
       ++position;
     }
     if (position == groups.size()) groups.emplace_back();
@@ -116,10 +116,19 @@ std::vector<std::vector<Store>> group_stores(const Program& program) {
     }
   }
 
-  std::vector<std::vector<Store>> result;
-  result.reserve(groups.size());
-  for (Group& group : groups) result.push_back(std::move(group.stores));
-  return result;
+  for (const Group& group : groups) {
+    Nest nest;
+    nest.outer = group.stores[0].domain;
+    for (const Store& store : group.stores) {
+      nest.leaves.push_back(store.is_check()
+                                ? Statement{Check{store.guard, store.fault, store.indices}}
+                                : Statement{as_write(store)});
+    }
+    tree.body.push_back(nest.phase());
+  }
+  const auto is_moved = [&](const Store& s) { return s.is_check() || !tables[s.buffer]; };
+  std::vector<Store>& stores = program.stores;
+  stores.erase(std::remove_if(stores.begin(), stores.end(), is_moved), stores.end());
 }
 
 }  // namespace torch_ops

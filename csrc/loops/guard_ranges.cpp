@@ -107,7 +107,7 @@ void shorten_ranges_to_empty_extremes(Program& program) {
 
 class StoreGuard {
  public:
-  StoreGuard(const Program& program, Target target)
+  StoreGuard(const Program& program, const Target& target)
       : program_(program),
         graph_(*program.graph),
         target_(target),
@@ -198,7 +198,7 @@ class StoreGuard {
     if (guarded_.count(variable) != 0) return guarded_.at(variable);
     // CUDA's host sizes launches and raises exceptions only for the loops whose bounds it knows.
     const bool stays_on_host =
-        target_ == Target::Cuda && !needs_data(variable[0]) && !needs_data(variable[1]);
+        target_.is_gpu && !needs_data(variable[0]) && !needs_data(variable[1]);
     open_.push_back(variable);
     const Value condition = rewriter_(weakened(needed_.at(variable), [&](Value clause) {
       return !(stays_on_host && needs_data(clause)) && !runs_an_open_range(clause);
@@ -220,7 +220,7 @@ class StoreGuard {
 }  // namespace
 
 // Store by store, since one store's condition may load what another writes.
-void guard_ranges(Program& program, Target target) {
+void guard_ranges(Program& program, const Target& target) {
   shorten_ranges_to_empty_extremes(program);
   for (Store& store : program.stores) store = StoreGuard(program, target).run(store);
 }

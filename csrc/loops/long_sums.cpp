@@ -5,15 +5,13 @@
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
-#include "loops/spelling.h"
+#include "loops/footprint.h"
 
 namespace torch_ops {
 namespace {
 
-// Larger steps could wrap round and meet.
-constexpr int64_t kLargestDistinctStep = 1 << 16;
-// A float32 sum of this many terms is accurate enough.
-constexpr int64_t kShortSum = 128;
+// Several stores may add to one element, so each may only take a part of a run.
+constexpr int64_t kShortSum = kTermsPerRun / 2;
 // Where data decide how long a loop is, it is taken to have this many steps or more, and all the
 // loops together this many points. So a small buffer is always ready for a long sum.
 constexpr int64_t kLeastGuessedExtent = 16;
@@ -33,23 +31,31 @@ Value guessed_extent(const Program& program, Value variable, const ValueMap& ext
   return larger(share, graph.integer(kLeastGuessedExtent));
 }
 
-}  // namespace
-
-Values undetermined(const Values& indices, Values unknown) {
-  for (size_t before = SIZE_MAX; unknown.size() < before;) {
-    before = unknown.size();
-    for (const Value index : indices) {
-      const auto is_used = [index](Value variable) { return index.uses(variable); };
-      if (std::count_if(unknown.begin(), unknown.end(), is_used) != 1) continue;
-      const auto used = std::find_if(unknown.begin(), unknown.end(), is_used);
-      const int64_t step = slope(index, *used).value_or(0);
-      if (step != 0 && step >= -kLargestDistinctStep && step <= kLargestDistinctStep) {
-        unknown.erase(used);
-      }
-    }
-  }
-  return unknown;
+bool is_known(Value value) {
+  return value.free_variables().empty() && !value.node().has_load && value.node().reduce_depth == 0;
 }
+
+// Gives the extents, and whether data decide any.
+std::pair<Values, bool> measure(const Program& program, const Values& loops) {
+  ValueMap middles;  // a loop whose bounds vary has about the length that it has there
+  ValueMap extents;
+  Values all;
+  bool is_guess = false;
+  for (const Value loop : loops) {
+    const Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
+    Value extent = ends[1] - ends[0];
+    if (!is_known(extent)) {
+      extent = guessed_extent(program, loop, extents);
+      is_guess = true;
+    } else if (is_known(ends[0])) {
+      middles[loop] = ends[0] + apply(Prim::FloorDiv, {extent, program.graph->integer(2)});
+    }
+    all.push_back(extents[loop] = extent);
+  }
+  return {all, is_guess};
+}
+
+}  // namespace
 
 bool folds_only_at_edges(Value index) {
   if (!is_folded_index(index) || index.node().has_load) return false;
@@ -60,7 +66,7 @@ bool folds_only_at_edges(Value index) {
 }
 
 Values piling_loops(const Store& store, const Values& loops) {
-  if (store.is_check() || store.combine != Combine::Add || store.value.type() != Type::Real) {
+  if (store.combine != Combine::Add || store.value.type() != Type::Real) {
     return {};
   }
   Values indices = store.indices;
@@ -69,7 +75,7 @@ Values piling_loops(const Store& store, const Values& loops) {
   }
   Values piling;
   int64_t terms = 1;
-  for (const Value loop : undetermined(indices, loops)) {
+  for (const Value loop : carrying_loops(indices, loops)) {
     const int64_t extent = std::max<int64_t>(fixed_extent(loop).value_or(INT64_MAX), 1);
     if (extent <= kShortSum / terms) {
       terms *= extent;
@@ -77,32 +83,18 @@ Values piling_loops(const Store& store, const Values& loops) {
       piling.push_back(loop);
     }
   }
-  return undetermined(indices, piling);
+  return carrying_loops(indices, piling);
 }
 
-std::string spell_point_count(const Program& program, const Values& loops,
-                              const std::function<std::string(Value)>& spell) {
-  ValueMap middles;  // a loop whose bounds vary has about the length that it has there
-  ValueMap extents;
-  std::vector<std::string> spelled;
-  bool is_guess = false;
-  for (const Value loop : loops) {
-    const auto is_known = [](Value value) {
-      return value.free_variables().empty() && !value.node().has_load &&
-             value.node().reduce_depth == 0;
-    };
-    const Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
-    Value extent = ends[1] - ends[0];
-    if (!is_known(extent)) {
-      extent = guessed_extent(program, loop, extents);
-      is_guess = true;
-    } else if (is_known(ends[0])) {
-      middles[loop] = ends[0] + apply(Prim::FloorDiv, {extent, program.graph->integer(2)});
-    }
-    spelled.push_back(spell(extents[loop] = extent));
-  }
-  const std::string count = "double(volume(" + join(spelled) + "))";
-  return is_guess ? count + " + " + std::to_string(kLeastGuessedPoints) : count;
+Values guessed_extents(const Program& program, const Values& loops) {
+  return measure(program, loops).first;
+}
+
+Estimate point_count(const Program& program, const Values& loops) {
+  const auto [extents, is_guess] = measure(program, loops);
+  Estimate count = {{1, extents}};
+  if (is_guess) count.push_back({kLeastGuessedPoints, {}});
+  return count;
 }
 
 }  // namespace torch_ops

@@ -1,15 +1,12 @@
 // Finds the sums that build up in memory, where float32 alone would lose their later terms.
 #pragma once
 
-#include <string>
-
-#include "ir/program.h"
+#include "loops/tree.h"
 
 namespace torch_ops {
 
-// The variables of `unknown` that `indices` do not determine. With none left, no two of their
-// points reach the same element.
-Values undetermined(const Values& indices, Values unknown);
+// A float32 sum of this many terms is accurate enough.
+inline constexpr int64_t kTermsPerRun = 256;
 
 // Whether a boundary folds `index` only near the ends of a loop over its axis. `i % m` with a small
 // `m` folds nearly everywhere.
@@ -18,9 +15,10 @@ bool folds_only_at_edges(Value index);
 // Those of `loops` over which the store may add many terms to one element.
 Values piling_loops(const Store& store, const Values& loops);
 
-// An expression for about how many points `loops` have, which come in the order of their bounds.
-// `spell` writes a value of sizes and attributes.
-std::string spell_point_count(const Program& program, const Values& loops,
-                              const std::function<std::string(Value)>& spell);
+// About how long each of `loops` is, which come in the order of their bounds.
+Values guessed_extents(const Program& program, const Values& loops);
+
+// About how many points they have; a generous number where data decide.
+Estimate point_count(const Program& program, const Values& loops);
 
 }  // namespace torch_ops

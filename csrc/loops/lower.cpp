@@ -1,21 +1,11 @@
 #include "loops/lower.h"
 
-#include <cstdio>
-#include <cstdlib>
-
-#include "ir/print.h"
 #include "loops/round_compared_numbers.h"
 
 namespace torch_ops {
 
-void print_after(std::string_view pass, const Program& program) {
-  if (std::getenv("TORCH_OPS_PRINT_PASSES") == nullptr) return;
-  const std::string text = "--- after " + std::string(pass) + "\n" + describe(program);
-  std::fputs(text.c_str(), stderr);
-}
-
-Program lower(const Program& program, const Variant& variant, Target target) {
-  const std::pair<std::string_view, std::function<void(Program&)>> passes[] = {
+std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target) {
+  return {
       {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
       {"derive_attributes", derive_attributes},
       {"settle_rounding", settle_rounding},
@@ -36,15 +26,8 @@ Program lower(const Program& program, const Variant& variant, Target target) {
       {"inline_temporaries", inline_temporaries},
       {"place_outputs", [&](Program& p) { place_outputs(p, variant); }},
       {"expand_primitives", expand_primitives},
+      {"drop_unused_buffers", [](Program& p) { drop_unused_buffers(p, false); }},
   };
-  Program lowered = clone(program);
-  for (const auto& [name, pass] : passes) {
-    pass(lowered);
-    order_stores(lowered);
-    print_after(name, lowered);
-  }
-  drop_unused_buffers(lowered, false);
-  return lowered;
 }
 
 }  // namespace torch_ops

@@ -1,19 +1,20 @@
-// The passes that every target shares. `lower` runs them; each one keeps a program's meaning.
+// The passes over a program, which come before it has loops. Each one keeps its meaning.
 #pragma once
 
 #include <string_view>
 
 #include "ir/program.h"
+#include "loops/target.h"
 #include "signature/variant.h"
 
 namespace torch_ops {
 
-enum class Target : uint8_t { Cpu, Cuda };
+using ProgramPass = std::pair<std::string_view, std::function<void(Program&)>>;
 
-// The program that a kernel runs: it has the variant's batch axes, uses no Clamp or Detach, and
-// its stores are in running order. Inputs and outputs keep their order. An output is accumulated
-// in place only if it has the dtype that its values are computed in.
-Program lower(const Program& program, const Variant& variant, Target target);
+// They give the program that a kernel runs: it has the variant's batch axes and uses no Clamp or
+// Detach. Inputs and outputs keep their order. An output is accumulated in place only if it has the
+// dtype that its values are computed in. Each pass needs the stores in running order.
+std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target);
 
 // Makes an attribute of each real expression that uses only attributes and sizes, so that it is
 // computed once, in float64.
@@ -40,7 +41,7 @@ void drop_unit_axes(Program& program);
 void rebase_windows(Program& program);
 
 // Empties each loop whose length comes from data or attributes wherever its result is not used.
-void guard_ranges(Program& program, Target target);
+void guard_ranges(Program& program, const Target& target);
 
 // Writes out the loops that are tiny, or short and along a table or the rows of every tensor.
 void unroll(Program& program);
@@ -77,8 +78,5 @@ void expand_primitives(Program& program);
 // A Clamp or an Fma of these operands, as two operations.
 Value expanded_clamp(const Values& operands);
 Value unfused(const Values& operands);
-
-// Prints the program to stderr if TORCH_OPS_PRINT_PASSES is set.
-void print_after(std::string_view pass, const Program& program);
 
 }  // namespace torch_ops

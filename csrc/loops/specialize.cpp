@@ -15,11 +15,6 @@ Values picked(const Values& values, uint64_t bits) {
   return kept;
 }
 
-Values joined(Values first, const Values& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 // A temporary spans the batch axes of what it is computed from.
 std::vector<TensorLayout> buffer_layouts(const Program& program, const Variant& variant) {
   std::vector<TensorLayout> layouts(program.buffers.size());

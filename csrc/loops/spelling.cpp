@@ -5,6 +5,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "loops/access.h"
+
 namespace torch_ops {
 namespace {
 
@@ -157,6 +159,31 @@ std::string spell_fault(const Fault& fault) {
   return "TORCH_OPS_" + status + "_ERROR, \"" + format + "\"";
 }
 
+std::string spell_estimate(const Estimate& estimate,
+                           const std::function<std::string(Value)>& spell_extent) {
+  std::vector<std::string> products;
+  for (const auto& [factor, extents] : estimate) {
+    std::vector<std::string> spelled;
+    for (const Value extent : extents) spelled.push_back(spell_extent(extent));
+    products.push_back(std::to_string(factor) + ".0 * volume(" + join(spelled) + ")");
+  }
+  return products.empty() ? "0.0" : join(products, " + ");
+}
+
+std::map<int64_t, std::string> spell_tables(const Program& program) {
+  std::map<int64_t, std::map<Plane, Value>> entries;
+  for (const Store& store : program.stores)
+    entries[store.buffer][plane_of(store.indices)] = store.value;
+  std::map<int64_t, std::string> tables;
+  for (const auto& [buffer, table] : entries) {
+    std::vector<std::string> literals;
+    literals.reserve(table.size());
+    for (const auto& entry : table) literals.push_back(literal(entry.second));
+    tables[buffer] = "{" + join(literals) + "}";
+  }
+  return tables;
+}
+
 std::string join(const std::vector<std::string>& parts, const std::string& separator) {
   std::string text;
   for (size_t k = 0; k < parts.size(); ++k) text += (k == 0 ? "" : separator) + parts[k];
@@ -175,6 +202,23 @@ std::string indented(const std::string& code, int depth) {
     result += '\n';
   }
   return result;
+}
+
+std::string combiner_name(Combine combine) {
+  if (combine == Combine::Add) return "Add";
+  return combine == Combine::Max ? "Max" : "Min";
+}
+
+Glossary::Glossary(const Program& program) : program(program) {
+  Names names;
+  for (size_t k = 0; k < program.sizes.size(); ++k) {
+    arguments[program.graph->size(static_cast<int64_t>(k))] = names.after(program.sizes[k]);
+  }
+  for (size_t k = 0; k < program.attributes.size(); ++k) {
+    const auto& [name, type] = program.attributes[k];
+    arguments[program.graph->attribute(static_cast<int64_t>(k), type)] = names.after(name);
+  }
+  for (const Buffer& buffer : program.buffers) buffers.push_back(names.after(buffer.name));
 }
 
 std::string Names::after(const std::string& name) {

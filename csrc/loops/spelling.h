@@ -8,7 +8,7 @@
 
 #include <torch_ops/abi.h>
 
-#include "ir/program.h"
+#include "loops/tree.h"
 
 namespace torch_ops {
 
@@ -25,10 +25,28 @@ std::string declare_arguments(const Program& program, const std::map<Value, std:
 // The fault's status, then its message as a printf format that takes two long longs.
 std::string spell_fault(const Fault& fault);
 
+// The estimate as a double. `spell_extent` writes a value of sizes and attributes.
+std::string spell_estimate(const Estimate& estimate,
+                           const std::function<std::string(Value)>& spell_extent);
+// The initialiser of each constant table.
+std::map<int64_t, std::string> spell_tables(const Program& program);
+
 std::string join(const std::vector<std::string>& parts, const std::string& separator = ", ");
 
 // Indents lines by the braces that end and begin them.
 std::string indented(const std::string& code, int depth);
+
+// Add, Max or Min.
+std::string combiner_name(Combine combine);
+
+// What a program's sizes, attributes and buffers are called.
+struct Glossary {
+  explicit Glossary(const Program& program);
+
+  const Program& program;
+  std::map<Value, std::string> arguments;
+  std::vector<std::string> buffers;
+};
 
 // Gives out distinct identifiers.
 class Names {

@@ -9,6 +9,7 @@ void bind_signature(pybind11::module_& module);
 void bind_definitions(pybind11::module_& module);
 void bind_embedder(pybind11::module_& module);
 void bind_entry(pybind11::module_& module);
+void bind_programs(pybind11::module_& module);
 void bind_formula(pybind11::module_& module);
 void bind_hosts(pybind11::module_& module);
 

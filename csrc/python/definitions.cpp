@@ -161,7 +161,7 @@ const Program& program_of(const KernelSpec& spec) {
 
 std::string emit(const KernelSpec& spec) {
   if (spec.device == Device::Cuda) return cuda::emit(program_of(spec), spec.variant);
-  return emit_cpu(program_of(spec), spec.variant);
+  return cpu::emit(program_of(spec), spec.variant);
 }
 
 void bind_kernels(py::module_& module) {

@@ -1,17 +1,12 @@
-// The formula builder for the tracer, and programs for the tests of the compiler.
+// The formula builder for the tracer.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
 #include <optional>
 
-#include "definition/serialize.h"
-#include "derive/derive.h"
 #include "formula/transcript.h"
-#include "ir/interpret.h"
 #include "ir/print.h"
-#include "loops/access.h"
-#include "loops/lower.h"
 
 namespace py = pybind11;
 
@@ -227,96 +222,6 @@ auto defining(Result (Builder::*method)(Arguments...)) {
   };
 }
 
-Scalar scalar_of(py::handle number, Type type) {
-  return type == Type::Real ? Scalar{number.cast<double>(), 0} : Scalar{0, number.cast<int64_t>()};
-}
-
-// These two passes decide what a formula means, and not only how fast it runs.
-Program settled(const Program& program) {
-  Program result = clone(program);
-  settle_rounding(result);
-  guard_ranges(result, Target::Cpu);
-  return result;
-}
-
-Program lowered(const Program& program) {
-  Variant variant;
-  variant.compute = TORCH_OPS_FLOAT64;
-  for (const Role role : {Role::Input, Role::Output}) {
-    for (const int64_t id : program.buffers_with(role)) {
-      variant.tensors.push_back({computed_dtype(program.buffers[id].type, variant)});
-    }
-  }
-  return lower(program, variant, Target::Cpu);
-}
-
-// Tensors are flat lists. Gives each output's shape, whether it is real, and its elements. With
-// `counts` it runs the lowered program, and notes there what that cost.
-py::list interpret_lists(const Program& program, const py::dict& sizes, const py::dict& attributes,
-                         const py::list& inputs, const std::optional<py::dict>& counts) {
-  std::vector<int64_t> extents;
-  for (const std::string& name : program.sizes) {
-    extents.push_back(sizes[py::str(name)].cast<int64_t>());
-  }
-  std::vector<Scalar> scalars;
-  for (const auto& [name, type] : program.attributes) {
-    scalars.push_back(scalar_of(attributes[py::str(name)], type));
-  }
-  std::vector<std::vector<Scalar>> tensors;
-  for (const int64_t id : program.buffers_with(Role::Input)) {
-    std::vector<Scalar> elements;
-    for (const py::handle number : inputs[tensors.size()]) {
-      elements.push_back(scalar_of(number, program.buffers[id].type));
-    }
-    tensors.push_back(std::move(elements));
-  }
-  const std::vector<int64_t> outputs = program.buffers_with(Role::Output);
-  const Program prepared = counts ? lowered(program) : settled(program);
-  scalars.resize(prepared.attributes.size());
-  Counts cost;
-  py::list results;
-  for (const Array& array : interpret(prepared, extents, scalars, tensors, cost)) {
-    const Type type = program.buffers[outputs[results.size()]].type;
-    py::list elements;
-    for (const auto& [real, integer] : array.elements) {
-      elements.append(type == Type::Real ? py::cast(real) : py::cast(integer));
-    }
-    results.append(py::make_tuple(array.shape, type == Type::Real, elements));
-  }
-  if (counts) {
-    (*counts)["steps"] = cost.steps;
-    (*counts)["instructions"] = cost.instructions;
-    (*counts)["loads"] = cost.loads;
-    (*counts)["writes"] = cost.writes;
-  }
-  return results;
-}
-
-// The program, and for each of its inputs the Origin's kind and index.
-py::tuple as_tuple(const Derivative& derivative) {
-  py::list origins;
-  for (const auto& [kind, index] : derivative.inputs) {
-    origins.append(py::make_tuple(static_cast<int>(kind), index));
-  }
-  return py::make_tuple(derivative.program, origins);
-}
-
-void bind_program(py::module_& module) {
-  using Flags = const std::vector<bool>&;
-  py::class_<Program>(module, "Program")
-      .def("__str__", [](const Program& program) { return describe(program); })
-      .def("serialize", &serialize)
-      .def_static("deserialize", [](const std::string& text) { return deserialize(text); })
-      .def("normalize", &normalize)
-      .def("interpret", &interpret_lists)
-      .def("vjp", [](const Program& program, Flags needed,
-                     Flags present) { return as_tuple(vjp(program, needed, present)); })
-      .def("jvp",
-           [](const Program& program, Flags present) { return as_tuple(jvp(program, present)); });
-  py::class_<TracedProgram, Program>(module, "TracedProgram")
-      .def_readonly("transcript", &TracedProgram::transcript);
-}
-
 }  // namespace
 
 void bind_formula(py::module_& module) {
@@ -327,7 +232,6 @@ void bind_formula(py::module_& module) {
       PyErr_SetString(PyExc_TypeError, error.what());
     }
   });
-  bind_program(module);
 
   py::enum_<Combine>(module, "Combine")
       .value("add", Combine::Add)

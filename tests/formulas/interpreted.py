@@ -1,21 +1,77 @@
 """A formula run by the compiler's scalar interpreter, with the compiler's own derivatives.
 
-Where this is right and a kernel is wrong, the fault lies in scheduling or emission.
+It can run the loop tree as it is after any pass, so a wrong number names its pass. Where the last
+tree is right and a kernel is wrong, the fault lies in a printer or a header.
 """
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from torch_ops._formula import trace
 
 INPUT = 0  # the kind of a derivative's input that is neither a gradient nor a tangent
+MOST_STEPS = 10**8
+
+
+def run_tree(tree, scalars, inputs, most_steps=MOST_STEPS):
+    """The flat outputs, and the counts of what the run did."""
+    results, counts = tree.interpret(scalars, [x.flatten().tolist() for x in inputs], most_steps)
+    outputs = tuple(
+        torch.tensor(elements, dtype=torch.float64 if is_real else torch.int64)
+        for is_real, elements in results
+    )
+    return outputs, counts
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Which of a program's trees is run."""
+
+    device: str = "cpu"
+    batched: bool = False
+    position: int = -1  # of the pass that it comes after
+    counts: Counter = field(default_factory=Counter)  # of the runs without a batch so far
+
+    def trees(self, program, batched=()):
+        return program.trees(self.device == "cuda", True, batched)
+
+    def run(self, program, scalars, inputs):
+        outputs, shapes = self.run_flat(program, scalars, inputs), program.output_shapes(scalars)
+        return tuple(y.view(shape).clone() for y, shape in zip(outputs, shapes))
+
+    def run_flat(self, program, scalars, inputs):
+        batched = [k % 3 != 1 for k in range(len(inputs))]
+        if self.batched and inputs:
+            # Another element comes first in the batch. Its values may make the formula raise.
+            other = lambda x: x / 2 if x.is_floating_point() else x
+            pairs = [torch.stack([other(x), x]) if own else x for x, own in zip(inputs, batched)]
+            trees = self.trees(program, batched)
+            names = [name for name, _ in trees]
+            if self.position % len(trees) >= names.index("specialize"):
+                with suppress(IndexError):
+                    outputs, _ = run_tree(trees[self.position][1], scalars | {"batch0": 2}, pairs)
+                    return [y[len(y) // 2 :] for y in outputs]
+        outputs, counts = run_tree(self.trees(program)[self.position][1], scalars, inputs)
+        self.counts.update(counts)
+        return outputs
+
+    def first_wrong_pass(self, program, fails):
+        """The pass from which on `fails(schedule)` holds, as it must after the last one."""
+        names = [name for name, _ in self.trees(program)]
+        position = len(names) - 1
+        while position > 0 and fails(replace(self, position=position - 1)):
+            position -= 1
+        return names[position] if position else "none: the program or its derivative"
 
 
 class Interpreted(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, program, setting, *inputs):
-        scalars, counts = setting
-        outputs = run(program, scalars, inputs, counts)
-        ctx.program, ctx.setting = program, setting
+    def forward(ctx, program, run, *inputs):
+        outputs = run(program, inputs)
+        ctx.program, ctx.run = program, run
         ctx.save_for_backward(*inputs)
         ctx.save_for_forward(*inputs)
         ctx.set_materialize_grads(False)
@@ -30,7 +86,7 @@ class Interpreted(torch.autograd.Function):
         return None, None, *(next(found) if wanted else None for wanted in needed)
 
     @staticmethod
-    def jvp(ctx, _program, _setting, *tangents):
+    def jvp(ctx, _program, _run, *tangents):
         derivative = ctx.program.jvp([tangent is not None for tangent in tangents])
         found = Interpreted.derived(ctx, *derivative, tangents)
         return tuple(next(found) if real else None for real in ctx.real)
@@ -38,31 +94,21 @@ class Interpreted(torch.autograd.Function):
     @staticmethod
     def derived(ctx, program, origins, seeds):
         inputs = [(ctx.saved_tensors if kind == INPUT else seeds)[k] for kind, k in origins]
-        return iter(Interpreted.apply(program, ctx.setting, *inputs))
+        return iter(Interpreted.apply(program, ctx.run, *inputs))
 
 
-def run(program, scalars, inputs, counts=None):
-    lists = [x.flatten().tolist() for x in inputs]
-    results = program.interpret(scalars, scalars, lists, None)
-    if counts is not None:
-        # Lowering drops axes of length 1, so the shapes are those of the program as derived.
-        lowered = program.interpret(scalars, scalars, lists, cost := {})
-        results = [(was[0], *now[1:]) for was, now in zip(results, lowered, strict=True)]
-        counts.update(cost)
-    return tuple(
-        torch.tensor(elements, dtype=torch.float64 if is_real else torch.int64).view(shape)
-        for shape, is_real, elements in results
-    )
-
-
-def interpreted(op, function, boundary, sizes, counts=None):
-    """`op`, which `function` defines, for one batch element of those sizes.
-
-    Given a Counter, it runs the lowered programs, and adds there what they cost.
-    """
+def program_of(op, function, boundary=None):
     program = trace(function, op._definition.signature, boundary).normalize()
     stored = type(program).deserialize(program.serialize())
     assert stored.serialize() == program.serialize()
-    return lambda *inputs, **attributes: Interpreted.apply(
-        stored, (sizes | attributes, counts), *inputs
-    )
+    return stored
+
+
+def interpreted(program, sizes, schedule=None):
+    """The program as a function of one batch element of those sizes."""
+
+    def call(*inputs, **attributes):
+        run = lambda own, tensors: (schedule or Schedule()).run(own, sizes | attributes, tensors)
+        return Interpreted.apply(program, run, *inputs)
+
+    return call

@@ -4,7 +4,7 @@
     python -m tests.formulas.survey kernels 0 500
     python -m tests.formulas.survey tailored 0 200
 
-Each program that fails is printed as source.
+Each program that fails is printed as source, with the first pass that is wrong.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from unittest import mock
 import torch
 
 import torch_ops as to
-from tests.formulas.interpreted import interpreted
+from tests.formulas.interpreted import Schedule, interpreted, program_of
 from tests.formulas.programs import random_program
 from tests.formulas.trials import draw_trial
 from torch_ops._build.levels import LEVELS
@@ -25,15 +25,30 @@ from torch_ops._build.levels import LEVELS
 lib = to.Library("random_programs")
 
 
-def in_the_interpreter(seed):
+def in_the_interpreter(seed, device=None):
     program = random_program(seed)
     trial = draw_trial(
         program, seed, points=150, lengths=(1, 2, 3, 4, 5), batches=(), exact_in=torch.float64
     )
-    function = program.function(to)
-    op = program.define(lib)
-    for counts in (None, Counter()):  # as derived, then as lowered
-        yield trial.check(interpreted(op, function, program.boundary, trial.sizes, counts))
+    traced = program_of(program.define(lib), program.function(to), program.boundary)
+    check = lambda schedule: trial.check(interpreted(traced, trial.sizes, schedule))
+
+    def fails(schedule):
+        try:
+            check(schedule)
+        except (AssertionError, RuntimeError):
+            return True
+        return False
+
+    schedule = Schedule(device or ("cpu", "cpu", "cuda")[seed % 3], batched=seed % 2 == 1)
+    try:
+        yield check(schedule)
+    except (AssertionError, RuntimeError) as error:
+        wrong = schedule.first_wrong_pass(traced, fails)
+        message = f"the first wrong pass for {schedule.device} is {wrong}: {error}"
+        raise AssertionError(
+            message if str(program) in message else f"{message}\n{program}"
+        ) from error
 
 
 def as_kernels(seed, device, points, can_raise):
@@ -51,7 +66,12 @@ def as_kernels(seed, device, points, can_raise):
     trials.append(draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options))
     for trial in trials:
         with mock.patch.dict(os.environ, TORCH_OPS_ISA=level.name):
-            dropped = trial.check(op, dtype, device, threads, can_raise)
+            try:
+                dropped = trial.check(op, dtype, device, threads, can_raise)
+            except AssertionError:
+                # This raises instead if a pass is wrong even for small tensors.
+                list(in_the_interpreter(seed, torch.device(device).type))
+                raise
         yield dropped
 
 

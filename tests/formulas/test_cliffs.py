@@ -1,15 +1,14 @@
-"""Formulas whose plain loops would repeat work, by the counts of their lowered programs."""
+"""Formulas whose plain loops would repeat work, by the counts of their loop trees."""
 
 import itertools
 import operator
-from collections import Counter
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import torch_ops as to
-from tests.formulas.interpreted import interpreted
+from tests.formulas.interpreted import Schedule, interpreted, program_of
 from tests.formulas.reference import as_tuple
 
 lib = to.Library("cliffs")
@@ -25,15 +24,15 @@ def results(function, x):
 def cost(function, plain, shapes, boundary=None, **sizes):
     """The counts of the forward and the gradient together, for each element of the input.
 
-    The lowered programs and their kernels must both agree with `plain`.
+    The trees and their kernels must both agree with `plain`.
     """
     op = lib.formula(shapes, boundary=boundary, name=next(NAMES))(function)
     shape = eval(shapes.split("->")[0], {}, sizes)
     x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
-    counts = Counter()
-    for ours in (interpreted(op, function, boundary, sizes, counts), op):
+    schedule = Schedule()
+    for ours in (interpreted(program_of(op, function, boundary), sizes, schedule), op):
         torch.testing.assert_close(results(ours, x), results(plain, x))
-    return {name: count / x.numel() for name, count in counts.items()}
+    return {name: count / x.numel() for name, count in schedule.counts.items()}
 
 
 @pytest.mark.parametrize("is_cut", [False, True])

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import torch_ops as to
-from tests.formulas.interpreted import interpreted
+from tests.formulas.interpreted import interpreted, program_of
 
 lib = to.Library("rounding")
 
@@ -153,7 +153,7 @@ def test_a_fused_multiply_add_makes_no_nan(dtype, device):
 
 
 def test_the_interpreter_makes_none_either():
-    op = interpreted(lib.formula(edges), edges, None, {})
+    op = interpreted(program_of(lib.formula(edges), edges), {})
     for scale in 0.5 + torch.rand(20, dtype=torch.float64):
         assert_close(
             op(-0.25 / scale, scale), edges_in_pytorch(-0.25 / scale, scale), equal_nan=True

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torch_ops as to
-from tests.formulas.interpreted import run
+from tests.formulas.interpreted import Schedule
 from torch_ops._core.loader import _C
 
 lib = to.Library("stored")
@@ -34,7 +34,8 @@ def test_the_first_format_still_opens():
     spread = torch.zeros_like(x).index_add(0, index, terms)
     expected = -2 * spread[[0, 0, 1, 1]].cumsum(0) + x.max(), x.argmin()
     scalars = {"n": 3, "m": 4, "scale": 2.0, "flip": True}
-    torch.testing.assert_close(run(_C.Program.deserialize(FORMAT_1), scalars, [x, index]), expected)
+    outputs = Schedule().run(_C.Program.deserialize(FORMAT_1), scalars, [x, index])
+    torch.testing.assert_close(outputs, expected)
 
 
 def test_a_later_format_asks_for_an_upgrade():
@@ -47,7 +48,7 @@ def outcome(program):
     scalars = {"n": 3, "m": 4, "scale": 2.0, "flip": True}
     inputs = [torch.tensor([0.5, -1.0, 2.0]), torch.tensor([1, 0, 1, 2])]
     try:
-        return repr(run(program, scalars, inputs))
+        return repr(Schedule().run(program, scalars, inputs))
     except (LookupError, ValueError, RuntimeError) as error:
         return type(error)
 

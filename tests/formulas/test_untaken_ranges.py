@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import torch_ops as to
-from tests.formulas.interpreted import interpreted
+from tests.formulas.interpreted import interpreted, program_of
 
 lib = to.Library("untaken_ranges")
 ENDLESS = 2**63 - 1
@@ -76,7 +76,7 @@ def as_an_extent(x, stop, valid):
 def test_a_range_from_data(formula, in_interpreter, device):
     op = lib.formula("[n], int64[r], bool[r] -> [r]")(formula)
     if in_interpreter:
-        run = interpreted(op, formula, None, {"n": 4, "r": 3})
+        run = interpreted(program_of(op, formula), {"n": 4, "r": 3})
         op = lambda *inputs: run(*inputs)[0]
     x = torch.tensor([1.0, 2, 3, 4], dtype=torch.float64, requires_grad=True)
     y = op(x, torch.tensor([3, ENDLESS, 1]), torch.tensor([True, False, True]))

@@ -31,6 +31,7 @@ class Shared {
       is_copied_ = true;
       const double steps = counting == Counting::kTerms ? size : tasks.count / per_element;
       flush_interval_ = static_cast<int64_t>(steps * terms_per_flush) + 1;
+      limit_copies(sizeof(T) + sizeof(double));
       return;
     }
     if (colliding == 1) return;
@@ -43,6 +44,7 @@ class Shared {
     } else {
       is_copied_ = true;
       if (affordable < tasks.chunks) tasks.chunks = static_cast<int64_t>(affordable);
+      limit_copies(sizeof(T));
     }
   }
 
@@ -98,6 +100,12 @@ class Shared {
   static constexpr bool kHasTotals = std::is_same_v<T, float> && Op == Merge::kAdd;
   static constexpr int64_t kNever = INT64_MAX;
   static constexpr int64_t kSmall = 1 << 14;
+
+  // However many threads there are, their copies fit in a fixed budget. Two may always have one.
+  TORCH_OPS_INLINE void limit_copies(int64_t element_bytes) {
+    constexpr int64_t kBudget = 128 << 20;
+    tasks_.chunks = minimum(tasks_.chunks, maximum(kBudget / element_bytes / size_, int64_t{2}));
+  }
 
   TORCH_OPS_INLINE T* copy(int64_t chunk) const {
     return copies_ + (chunk - first_copy_) * stride_;

@@ -1,0 +1,143 @@
+#include "cpu/tasks_writer.h"
+
+#include "cpu/phase_writer.h"
+#include "ir/build.h"
+
+namespace torch_ops::cpu {
+namespace {
+
+// A value of sizes and attributes only, as one expression. These nest no deeper than shapes do.
+std::string spell_extent(Value value, const Glossary& glossary) {
+  if (value.is_constant()) return literal(value);
+  if (value.operands().empty()) return glossary.arguments.at(value);
+  std::vector<std::string> operands;
+  for (const Value operand : value.operands()) {
+    const std::string text = spell_extent(operand, glossary);
+    operands.push_back(operand.operands().empty() ? text : "(" + text + ")");
+  }
+  return value.kind() == Kind::Affine ? spell_sum(value, operands)
+                                      : spell(value.prim(), value.type(), operands);
+}
+
+class TasksWriter {
+ public:
+  TasksWriter(const Statement& statement, const Glossary& glossary, Names& names)
+      : statement_(statement),
+        tasks_(*statement.as<Tasks>()),
+        program_(glossary.program),
+        glossary_(glossary),
+        names_(names) {}
+
+  std::string write() {
+    write_plan();
+    for (const Share& share : tasks_.shares) write_share(share);
+    for (const Statement& statement : statement_.body) {
+      if (const auto* memory = statement.as<Allocate>()) {
+        write_scratch(*memory);
+      } else if (const auto* fill = statement.as<Fill>()) {
+        const Value start = start_of(fill->buffer, fill->combine);
+        task_ += "fill(" + join({scratch_.at(fill->buffer), literal(start)}) + ");\n";
+      } else {
+        task_ += "{\n" + write_phase(statement_, statement, rows_, glossary_, names_) + "}\n";
+      }
+    }
+    return "{\n" + before_ + prepare_ +
+           "const bool succeeded = tasks.run([=, &tasks]([[maybe_unused]] int64_t chunk, int64_t "
+           "task, int64_t end) __attribute__((always_inline)) {\n" +
+           chunk_start_ + "for (Position<" + std::to_string(rows_.size() + 1) +
+           "> position(tasks, task); task < end; ++task, position.advance()) {\n" + task_ +
+           task_end_ + "}\n});\nif (!succeeded) return;\n" + after_ + "}\n";
+  }
+
+ private:
+  Value start_of(int64_t buffer, Combine combine) const {
+    return identity(*program_.graph, combine, program_.buffers[buffer].type);
+  }
+
+  std::string spelled(const Estimate& estimate) const {
+    return spell_estimate(estimate,
+                          [this](Value extent) { return spell_extent(extent, glossary_); });
+  }
+
+  void write_plan() {
+    std::vector<std::string> extents;
+    for (const Value row : statement_.variables) {
+      task_ += "[[maybe_unused]] const int64_t " + rows_.emplace_back(names_.numbered("row")) +
+               " = position.at[" + std::to_string(extents.size()) + "];\n";
+      extents.push_back(spell_extent(row[1], glossary_));
+    }
+    extents.emplace_back("1");
+    const std::string length = tasks_.tiled ? spell_extent(tasks_.tiled[1], glossary_) : "1";
+    const std::string longest =
+        tasks_.longest_tile == 0 ? "INT64_MAX" : std::to_string(tasks_.longest_tile);
+    before_ += "int64_t extents[] = {" + join(extents) + "};\nTasks tasks{call, extents, " +
+               std::to_string(extents.size()) + ", " + spelled(tasks_.work) + "};\ntasks.plan(" +
+               length + ", " + longest + ");\n";
+    if (!tasks_.tiled) return;
+    chunk_start_ += "const int64_t block = tasks.block;\n";
+    task_ += "const int64_t block_begin = position.at[" + std::to_string(rows_.size()) +
+             "] * block;\nconst int64_t block_end = minimum(block_begin + block, " + length +
+             ");\n";
+  }
+
+  void write_share(const Share& share) {
+    const Buffer& buffer = program_.buffers[share.buffer];
+    const std::string& data = glossary_.buffers[share.buffer];
+    const std::string shared = data + "shared";
+    before_ +=
+        "Shared<" + type_name(buffer.type) + ", Merge::k" + combiner_name(share.combine) + "> " +
+        shared + "(" +
+        join({"tasks", data, element_count(buffer.shape, glossary_), std::to_string(share.owned),
+              spelled(share.updates), share.is_counted ? "Counting::kTerms" : "Counting::kTasks",
+              share.is_chosen ? "true" : "false"}) +
+        ");\n";
+    prepare_ += "if (!" + shared + ".prepare(" + literal(start_of(share.buffer, share.combine)) +
+                ")) return;\n";
+    chunk_start_ += "auto* const " + data + " = " + shared + ".target(chunk);\nint64_t " + data +
+                    "counter = 0;\n";
+    if (!share.is_counted) task_end_ += shared + ".count(chunk, " + data + "counter, 1);\n";
+    after_ += shared + ".merge();\n";
+  }
+
+  void write_scratch(const Allocate& memory) {
+    const std::string& name = glossary_.buffers[memory.buffer];
+    const std::string data = memory.is_tile ? name + "tile" : name;
+    const std::string type = type_name(program_.buffers[memory.buffer].type);
+    const std::string count = element_count(stored_shape(program_, &tasks_, memory), glossary_);
+    scratch_[memory.buffer] = data + ", " + count;
+    if (memory.is_tile)
+      task_ += "auto* const " + name + " = address(" + data + ", -block_begin);\n";
+    if (memory.on_stack > 0) {
+      chunk_start_ += type + " " + data + "[" + std::to_string(memory.on_stack) + "];\n";
+      return;
+    }
+    prepare_ += "const int64_t " + data + "stride = padded(" + count + ");\nauto* const " + data +
+                "rows = allocate<" + type + ">(call, element_count(tasks.chunks, " + data +
+                "stride));\nif (" + data + "rows == nullptr) return;\n";
+    chunk_start_ += "auto* const " + data + " = " + data + "rows + chunk * " + data + "stride;\n";
+  }
+
+  const Statement& statement_;
+  const Tasks& tasks_;
+  const Program& program_;
+  const Glossary& glossary_;
+  Names& names_;
+  std::vector<std::string> rows_;
+  std::map<int64_t, std::string> scratch_;  // the memory of each, and its number of elements
+  // The code, from the outside in and out again.
+  std::string before_, prepare_, chunk_start_, task_, task_end_, after_;
+};
+
+}  // namespace
+
+std::string write_tasks(const Statement& tasks, const Glossary& glossary, Names& names) {
+  return TasksWriter(tasks, glossary, names).write();
+}
+
+std::string element_count(const Values& shape, const Glossary& glossary) {
+  std::vector<std::string> extents;
+  for (const Value extent : shape) extents.push_back(spell_extent(extent, glossary));
+  return "element_count(" + join(extents) + ")";
+}
+
+}  // namespace torch_ops::cpu

@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "loops/access.h"
+#include "loops/nest.h"
+#include "loops/passes.h"
+
+namespace torch_ops {
+namespace {
+
+constexpr int64_t kMostElementsOnStack = 64;
+
+std::set<int64_t> buffers_used(const Statement& statement) {
+  if (const auto* fill = statement.as<Fill>()) return {fill->buffer};
+  std::set<int64_t> used;
+  for (const Write* write : writes_in(statement.body)) used.insert(write->buffer);
+  for (const Value load : loads_in(statement.body)) used.insert(load.integer());
+  for (const int64_t own : scratch_of(statement)) used.erase(own);
+  return used;
+}
+
+void place_scratch(const Program& program, Statement& tasks) {
+  for (Statement& statement : tasks.body) {
+    auto* memory = statement.as<Allocate>();
+    if (memory == nullptr) continue;
+    Buffer stored;
+    stored.shape = stored_shape(program, tasks.as<Tasks>(), *memory);
+    const int64_t count = plane_count(stored, Plane(stored.shape.size(), 0)).value_or(0);
+    if (count <= kMostElementsOnStack) memory->on_stack = count;
+  }
+}
+
+}  // namespace
+
+void place_buffers(Tree& tree) {
+  const Program& program = tree.program;
+  const auto tables = stores_by_buffer(program);
+  std::vector<std::set<int64_t>> uses;
+  std::map<int64_t, size_t> last_use;
+  for (const Statement& statement : tree.body) {
+    for (const int64_t buffer : uses.emplace_back(buffers_used(statement))) {
+      if (program.buffers[buffer].role == Role::Temporary && tables[buffer].empty()) {
+        last_use[buffer] = uses.size() - 1;
+      }
+    }
+  }
+
+  std::set<int64_t> placed;
+  std::map<std::pair<Type, Values>, std::vector<int64_t>> tenants;  // of each piece of memory
+  Block block;
+  for (size_t position = 0; position < uses.size(); ++position) {
+    for (const int64_t buffer : uses[position]) {
+      if (last_use.count(buffer) == 0 || !placed.insert(buffer).second) continue;
+      auto& alike = tenants[{program.buffers[buffer].type, program.buffers[buffer].shape}];
+      const auto finished = std::find_if(alike.begin(), alike.end(),
+                                         [&](int64_t other) { return last_use[other] < position; });
+      Allocate memory{buffer};
+      if (finished == alike.end()) {
+        alike.push_back(buffer);
+      } else {
+        memory.takes_over = std::exchange(*finished, buffer);
+      }
+      block.push_back({memory});
+    }
+    place_scratch(program, block.emplace_back(std::move(tree.body[position])));
+  }
+  tree.body = std::move(block);
+}
+
+}  // namespace torch_ops

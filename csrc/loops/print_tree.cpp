@@ -1,0 +1,119 @@
+#include "loops/print_tree.h"
+
+#include <sstream>
+
+#include "ir/print.h"
+#include "loops/access.h"
+
+namespace torch_ops {
+namespace {
+
+void survey(const Block& block, const Values& around, std::vector<Notation::Statement>& found) {
+  for (const Statement& statement : block) {
+    const Values scope = joined(around, statement.variables);
+    found.push_back({own_values(statement), scope});
+    survey(statement.body, scope, found);
+  }
+}
+
+std::vector<Notation::Statement> survey(const Block& block) {
+  std::vector<Notation::Statement> found;
+  survey(block, {}, found);
+  return found;
+}
+
+class TreePrinter {
+ public:
+  explicit TreePrinter(const Tree& tree) : notation_(tree.program, survey(tree.body)) {}
+
+  std::string print(const Block& block, const std::string& indent) {
+    std::string text;
+    for (const Statement& statement : block) {
+      std::istringstream lines(notation_.define(own_values(statement)));
+      for (std::string line; std::getline(lines, line);) text += indent + line + "\n";
+      const std::string ranges = notation_.ranges(statement.variables);
+      text += indent + std::visit([&](const auto& what) { return head(what); }, statement.what) +
+              (ranges.empty() ? "" : " " + ranges) + (statement.body.empty() ? "\n" : ":\n");
+      text += print(statement.body, indent + "  ");
+    }
+    return text;
+  }
+
+ private:
+  std::string name(int64_t buffer) const { return notation_.element(buffer, {}); }
+  std::string text(Value value) const { return notation_.list({value}); }
+  std::string only(const char* word, Value condition) const {
+    return condition.is_constant(1) ? "" : word + text(condition);
+  }
+  static std::string total_name(int64_t id) { return "total" + std::to_string(id); }
+
+  std::string head(const Write& write, const std::string& value = "") const {
+    const bool is_merged = write.combine != Combine::Set && write.mode == Write::Mode::Merge;
+    return (write.mode == Write::Mode::First ? "first " : (is_merged ? "merge " : "")) +
+           notation_.element(write.buffer, write.indices) + assignment_sign(write.combine) +
+           (write.value ? text(write.value) : value) + only("   if ", write.guard) +
+           only("   where ", write.exists);
+  }
+
+  std::string head(const Check& check) const { return "raise" + only(" if ", check.failed); }
+
+  std::string head(const Accumulate& term) const {
+    return total_name(term.total) + " takes " + text(term.value) + only("   if ", term.guard);
+  }
+
+  std::string head(const Prefetch& prefetch) const {
+    return "prefetch " + notation_.element(prefetch.buffer, {prefetch.offset});
+  }
+
+  std::string head(const Allocate& memory) const {
+    std::string line = "allocate " + name(memory.buffer);
+    for (const size_t axis : memory.folded_axes) line += ", without axis " + std::to_string(axis);
+    if (memory.is_tile) line += ", one tile";
+    if (memory.takes_over != kNoBuffer) line += ", in place of " + name(memory.takes_over);
+    return line;
+  }
+
+  std::string head(const Fill& fill) const { return "fill " + name(fill.buffer); }
+
+  std::string head(const Tasks& tasks) const {
+    std::string line = tasks.is_on_host ? "on the host" : "tasks";
+    if (tasks.tiled) line += " (by tiles)";
+    for (const Share& share : tasks.shares) line += " (sharing " + name(share.buffer) + ")";
+    return line;
+  }
+
+  static std::string head(const Phase& phase) {
+    return phase.registers == 1 ? "phase"
+                                : "phase (" + std::to_string(phase.registers) + " registers wide)";
+  }
+
+  static std::string head(const Loop&) { return "for"; }
+  static std::string head(const Lanes&) { return "lanes"; }
+  std::string head(const If& branch) const { return "if " + text(branch.condition); }
+
+  static std::string head(const Interior& interior) {
+    return "interior (" + std::to_string(interior.requirements.size()) + " requirements)";
+  }
+
+  std::string head(const Sums& sums) const {
+    std::string line = "sums";
+    for (const Total& total : sums.totals) {
+      const std::string own = total_name(total.id);
+      line +=
+          " {" +
+          (total.reduction ? text(total.reduction) + " is " + own : head(total.destination, own)) +
+          "}";
+    }
+    return line;
+  }
+
+  Notation notation_;
+};
+
+}  // namespace
+
+std::string describe(const Tree& tree) {
+  return describe(tree.program) + TreePrinter(tree).print(tree.body, "");
+}
+
+}  // namespace torch_ops
