@@ -115,6 +115,7 @@ void StoreWriter::write(const Check& check) {
 void StoreWriter::write_element(const Write& write, std::string value, bool is_vector) {
   Value condition = write.exists & write.guard;
   if (is_vector) {  // all the lanes merge into it
+    if (write.combine == Combine::Set) throw std::logic_error("lanes assign to one element");
     const std::string lanes = values_.mask(write.guard);
     const Value nothing = identity(write.guard.graph(), write.combine, type_of(write));
     if (!lanes.empty()) value = "select(" + join({lanes, value, values_.vector(nothing)}) + ")";

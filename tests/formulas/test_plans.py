@@ -68,6 +68,13 @@ def exponential_cost():
 # Before there are loops
 
 
+def test_a_column_of_its_own_needs_no_transposed_copy():
+    def outer(x, y):
+        return lambda i, j: y[i] * x[j, 0]
+
+    assert counts(outer, "[n, 1], [m] -> [m, n]", [(9, 1), (7,)], n=9, m=7)["allocated"] == 0
+
+
 def test_a_short_loop_is_written_out_and_its_table_folded():
     def filtered(x):
         weights = to.table([0.25, 0.5, 0.25])
@@ -106,19 +113,22 @@ def test_the_gradients_of_a_value_and_of_its_transpose_share_a_pass():
     assert (found["launches"], found["writes"]) == (1, 35)
 
 
-def test_a_stage_that_is_an_output_is_not_copied():
-    def histogram(x, bins):
-        return to.scatter_add(x.shape, x.shape, lambda k: (bins[k], x[k]))
+def histogram(x, bins):
+    return to.scatter_add(x.shape, x.shape, lambda k: (bins[k], x[k]))
 
+
+@on_both
+def test_a_scatter_into_an_output_is_cleared_and_not_copied(device):
     inputs = [(9,), torch.arange(9) // 2]
-    assert counts(histogram, "[n], int64[n] -> [n]", inputs, n=9)["allocated"] == 0
+    found = counts(histogram, "[n], int64[n] -> [n]", inputs, device, n=9)
+    assert (found["allocated"], found["filled"]) == (0, 9)
 
 
-def test_a_square_is_one_multiplication():
-    def squared(x):
-        return lambda i: x[i] ** 2
+def test_a_cube_is_two_multiplications():
+    def cubed(x):
+        return lambda i: x[i] ** 3
 
-    assert counts(squared, "[n] -> [n]", [(9,)], n=9)["instructions"] == 9
+    assert counts(cubed, "[n] -> [n]", [(9,)], n=9)["instructions"] == 2 * 9
 
 
 # Passes of both targets
@@ -137,6 +147,15 @@ def test_outputs_over_the_same_loops_share_their_loads(device):
 def test_a_sum_is_written_once_and_not_cleared(device):
     found = product_counts(device=device)
     assert (found["writes"], found["filled"]) == (8 * 12, 0)
+
+
+@on_both
+def test_a_second_pass_over_a_buffer_is_no_race(device):
+    def sampled(x):
+        return (lambda i: 2 * x[i]), (lambda i: 3 * x[5 * i])
+
+    found = counts(sampled, "[n] -> [n], [n // 5]", [(30,)], device, backward=True, n=30)
+    assert (found["writes"], found["merges"]) == (30 + 6, 0)
 
 
 @on_both
@@ -159,6 +178,7 @@ def test_a_costly_value_of_the_inner_loop_is_computed_for_one_row_only():
 
     found = counts(scaled, "[m, n], [n] -> [m, n]", [(20, 7), (7,)], m=20, n=7)
     assert found["instructions"] == 7 * exponential_cost() + 20 * 7
+    assert (found["allocated"], found["tasks"] > 20) == (7, True)  # threads still share the rows
 
 
 def test_the_distances_between_pairs_are_kept_a_row_at_a_time():
@@ -284,12 +304,20 @@ def test_only_the_edges_of_a_reflected_stencil_need_atomics():
     assert found["skipped"] > 0
 
 
+def cuda_tree(function, shapes):
+    program = program_of(lib.formula(shapes)(function), function)
+    return str(program.trees(True, False, [])[-1][1])
+
+
+def test_many_atomic_additions_may_go_to_float64_totals():
+    assert "(sharing out)" in cuda_tree(histogram, "[n], int64[n] -> [n]")
+
+
 def test_a_check_under_bounds_from_data_is_left_to_the_device():
     def ragged(x, starts):
         return lambda i: to.sum(to.range(starts[i], starts[i + 1]), lambda k: x[k])
 
-    op = lib.formula("[n], int64[r] -> [r - 1]")(ragged)
-    assert "on the host" not in str(program_of(op, ragged).trees(True, False, [])[-1][1])
+    assert "on the host" not in cuda_tree(ragged, "[n], int64[r] -> [r - 1]")
 
 
 def test_a_team_takes_a_row_through_a_whole_softmax():
