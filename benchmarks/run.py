@@ -5,6 +5,7 @@ import os
 import platform
 from pathlib import Path
 
+import broadcasts
 import cliffs
 import cold_build
 import lattices
@@ -21,6 +22,7 @@ SECTIONS = {
     "held-out": speed.held_out,
     "tuning": speed.tuning,
     "layouts": layouts.layouts,
+    "broadcasts": broadcasts.broadcasts,
     "unusual": speed.unusual,
     "cliffs": cliffs.cliffs,
     "lattices": lattices.lattices,
