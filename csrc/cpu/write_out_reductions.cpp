@@ -7,8 +7,8 @@ namespace torch_ops::cpu {
 namespace {
 
 // A block that is being written again, with the loops of reductions before their first uses.
-struct Scope {
-  Scope* parent;
+struct Level {
+  Level* parent;
   Values bound;                        // the variables of all the loops around it
   Value variable = {};                 // the one that it binds
   Value lanes = {};                    // that of the nearest vector loop
@@ -20,7 +20,7 @@ struct Scope {
     return computed.count(reduction) != 0 || (parent != nullptr && parent->has(reduction));
   }
 
-  Scope& home_of(Value reduction) {
+  Level& home_of(Value reduction) {
     const bool stays = parent == nullptr || (variable && reduction.uses(variable)) ||
                        (interior != nullptr && interior->unguarded.count(reduction) != 0);
     return stays ? *this : parent->home_of(reduction);
@@ -38,7 +38,7 @@ bool takes_lanes(Value reduction, Value lanes_around) {
              [=](Value v) { return v.kind() == Kind::Variable && v != last; });
 }
 
-Statement loops_of(Tree& tree, Value reduction, const Scope& home) {
+Statement loops_of(Tree& tree, Value reduction, const Level& home) {
   const Values variables(reduction.operands().begin() + 1, reduction.operands().end());
   Total total =
       new_total(tree, reduction.combine(), reduction.type(), reduction.order(), variables);
@@ -53,38 +53,38 @@ Statement loops_of(Tree& tree, Value reduction, const Scope& home) {
   return {Sums{{total}}, {}, loop.variables.empty() ? std::move(loop.body) : Block{loop}};
 }
 
-void add(Tree& tree, Statement statement, Scope& scope);
+void add(Tree& tree, Statement statement, Level& level);
 
-void add_with_body(Tree& tree, Statement statement, Scope& scope) {
-  Scope inside{&scope, joined(scope.bound, statement.variables), {}, scope.lanes};
+void add_with_body(Tree& tree, Statement statement, Level& level) {
+  Level inside{&level, joined(level.bound, statement.variables), {}, level.lanes};
   if (!statement.variables.empty()) inside.variable = statement.variables[0];
   if (statement.as<Lanes>()) inside.lanes = inside.variable;
   inside.interior = statement.as<Interior>();
-  if (inside.interior != nullptr) inside.variable = scope.lanes;
+  if (inside.interior != nullptr) inside.variable = level.lanes;
   for (Statement& child : statement.body) add(tree, std::move(child), inside);
   statement.body = std::move(inside.block);
-  scope.block.push_back(std::move(statement));
+  level.block.push_back(std::move(statement));
 }
 
-void add(Tree& tree, Statement statement, Scope& scope) {
+void add(Tree& tree, Statement statement, Level& level) {
   // A reduction may belong between two variables of a loop.
   if (Values& variables = statement.variables; variables.size() > 1) {
     statement.body = {
         {Loop{}, {variables.begin() + 1, variables.end()}, std::move(statement.body)}};
     variables.resize(1);
   }
-  const auto is_open = [&](Value node) { return node.node().reduce_depth > 0 && !scope.has(node); };
+  const auto is_open = [&](Value node) { return node.node().reduce_depth > 0 && !level.has(node); };
   for (const Value node : topological(own_values(statement), is_open)) {
     const Values& used = node.free_variables();
-    if (node.kind() != Kind::Reduce || scope.has(node) ||
-        !std::all_of(used.begin(), used.end(), [&](Value v) { return contains(scope.bound, v); })) {
+    if (node.kind() != Kind::Reduce || level.has(node) ||
+        !std::all_of(used.begin(), used.end(), [&](Value v) { return contains(level.bound, v); })) {
       continue;
     }
-    Scope& home = scope.home_of(node);
+    Level& home = level.home_of(node);
     add_with_body(tree, loops_of(tree, node, home), home);
     home.computed.insert(node);
   }
-  add_with_body(tree, std::move(statement), scope);
+  add_with_body(tree, std::move(statement), level);
 }
 
 }  // namespace
@@ -92,9 +92,9 @@ void add(Tree& tree, Statement statement, Scope& scope) {
 void write_out_reductions(Tree& tree) {
   for (Statement& tasks : tree.body) {
     for (Statement& phase : tasks.body) {
-      Scope scope{nullptr, tasks.variables};
-      for (Statement& statement : phase.body) add(tree, std::move(statement), scope);
-      phase.body = std::move(scope.block);
+      Level level{nullptr, tasks.variables};
+      for (Statement& statement : phase.body) add(tree, std::move(statement), level);
+      phase.body = std::move(level.block);
     }
   }
 }

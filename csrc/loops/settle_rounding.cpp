@@ -30,7 +30,7 @@ enum class Need : uint8_t {
 // Longer sums differ from PyTorch's by their order anyway.
 constexpr int64_t kLongestExactSum = 8;
 
-bool is_sum(Value node) {
+bool is_real_sum(Value node) {
   return node.kind() == Kind::Reduce && node.type() == Type::Real && node.combine() == Combine::Add;
 }
 
@@ -39,7 +39,7 @@ bool is_count(Value sum) { return sum[0].is(Prim::ToReal) && sum[0][0].type() ==
 
 // What `node` needs of its Real operand `k`, whatever uses the node.
 Need own_need(Value node, size_t k) {
-  if (node.kind() == Kind::Reduce) return is_sum(node) ? Need::Nothing : Need::Bits;
+  if (node.kind() == Kind::Reduce) return is_real_sum(node) ? Need::Nothing : Need::Bits;
   if (node.is(Prim::Div) && k == 0) return Need::Nothing;
   if (node.is(Prim::Pow)) {
     const bool is_polynomial = node[1].is_constant() && node[1].real() >= 0 &&
@@ -149,14 +149,14 @@ class Settler {
   Need at_risk(Value node, Need need) const {
     if (need == Need::Bits || !forms_.at(node).is_nonnegative) return need;
     const bool is_long_sum =
-        is_sum(node) && fixed_extent(node[1]).value_or(INT64_MAX) > kLongestExactSum;
+        is_real_sum(node) && fixed_extent(node[1]).value_or(INT64_MAX) > kLongestExactSum;
     return need == Need::Sign || is_long_sum ? Need::Nothing : need;
   }
 
   // What the operands of `node` need, if it needs `need`.
   static Need passed_on(Value node, Need need) {
     if (need == Need::Bits) return need;
-    if (is_sum(node) || node.is(Prim::Add) || node.is(Prim::Sub) || node.is(Prim::Fma)) {
+    if (is_real_sum(node) || node.is(Prim::Add) || node.is(Prim::Sub) || node.is(Prim::Fma)) {
       return Need::Arithmetic;
     }
     // Other functions differ from PyTorch's in the last bit anyway.
@@ -208,7 +208,7 @@ class Settler {
     std::map<Family, Values> families;
     for (const Value node : nodes) {
       const Need need = needs_[node];
-      if (is_sum(node) && !is_count(node)) families[family_of(node)].push_back(node);
+      if (is_real_sum(node) && !is_count(node)) families[family_of(node)].push_back(node);
       if (node.is(Prim::Fma) && need != Need::Nothing) unfused_.insert(forms_.at(node).sources);
       if (node.is(Prim::Pow) && need == Need::Bits) exact_powers_.insert(forms_.at(node).sources);
     }
