@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cpu/passes.h"
+#include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 #include "loops/footprint.h"
@@ -29,9 +30,7 @@ struct Part {
 // An axis ends where the index does, if its loops have nothing to do with the axis's length: a few
 // rows of a large input are no reason to copy all of it.
 Value reached_extent(Value index, Value extent) {
-  const std::optional<Interval> reach = interval_of(index, [](Value term) {
-    return term.free_variables().empty() && !term.node().has_load && term.node().reduce_depth == 0;
-  });
+  const std::optional<Interval> reach = interval_of(index, is_call_constant);
   if (!reach || extent.is_constant() || contains(topological({reach->highest}), extent)) {
     return extent;
   }

@@ -112,7 +112,7 @@ size_t FunctionWriter::home_of(Value value) const {
 
 // An extent may depend on such a value, and both sides must agree on what was allocated.
 void FunctionWriter::take_from_host(Value node) {
-  if (host_ == nullptr || !is_approximate(node) || !is_uniform(node)) return;
+  if (host_ == nullptr || !is_approximate(node) || !is_call_constant(node)) return;
   scopes_.front().names[node] = arguments_used_[node] = (*host_)(node);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 #include "loops/long_sums.h"
@@ -68,12 +69,8 @@ void skip_idle_points(Tree& tree) {
   }
 }
 
-bool is_uniform(Value value) {
-  return value.free_variables().empty() && value.node().reduce_depth == 0 && !value.node().has_load;
-}
-
 bool has_uniform_bounds(Value variable) {
-  return is_uniform(variable[0]) && is_uniform(variable[1]);
+  return is_call_constant(variable[0]) && is_call_constant(variable[1]);
 }
 
 Values writing_variables(const Statement& leaf, const Values& domain) {

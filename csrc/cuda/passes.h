@@ -36,8 +36,7 @@ void jam(Tree& tree);
 // Skips with one test the points where a phase has nothing to do: for edge terms, nearly all.
 void skip_idle_points(Tree& tree);
 
-// Whether the host can compute the value before any kernel runs.
-bool is_uniform(Value value);
+// Whether the host can compute them before any kernel runs.
 bool has_uniform_bounds(Value variable);
 
 // Whether the host could run the statement in these loops.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cuda/passes.h"
+#include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
 
@@ -10,8 +11,8 @@ namespace {
 // One end fixed and the other moving covers half of the square on average. A window, with both ends
 // moving, may cover next to none of it.
 bool is_triangular(Value variable) {
-  return is_uniform(variable[0]) != is_uniform(variable[1]) && !variable[0].node().has_load &&
-         !variable[1].node().has_load;
+  return is_call_constant(variable[0]) != is_call_constant(variable[1]) &&
+         !variable[0].node().has_load && !variable[1].node().has_load;
 }
 
 }  // namespace

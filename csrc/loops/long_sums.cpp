@@ -31,10 +31,6 @@ Value guessed_extent(const Program& program, Value variable, const ValueMap& ext
   return larger(share, graph.integer(kLeastGuessedExtent));
 }
 
-bool is_known(Value value) {
-  return value.free_variables().empty() && !value.node().has_load && value.node().reduce_depth == 0;
-}
-
 // Gives the extents, and whether data decide any.
 std::pair<Values, bool> measure(const Program& program, const Values& loops) {
   ValueMap middles;  // a loop whose bounds vary has about the length that it has there
@@ -44,10 +40,10 @@ std::pair<Values, bool> measure(const Program& program, const Values& loops) {
   for (const Value loop : loops) {
     const Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
     Value extent = ends[1] - ends[0];
-    if (!is_known(extent)) {
+    if (!is_call_constant(extent)) {
       extent = guessed_extent(program, loop, extents);
       is_guess = true;
-    } else if (is_known(ends[0])) {
+    } else if (is_call_constant(ends[0])) {
       middles[loop] = ends[0] + apply(Prim::FloorDiv, {extent, program.graph->integer(2)});
     }
     all.push_back(extents[loop] = extent);
