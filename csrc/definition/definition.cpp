@@ -30,6 +30,16 @@ std::vector<Operand> operands_of(const Signature& signature) {
   return operands;
 }
 
+std::set<size_t> summed_sizes(const Program& program) {
+  std::set<size_t> sizes;
+  for (const Value node : topological(program.roots())) {
+    for (size_t k = 1; node.kind() == Kind::Reduce && k < node.operands().size(); ++k) {
+      if (node[k][1].kind() == Kind::Size) sizes.insert(node[k][1].integer());
+    }
+  }
+  return sizes;
+}
+
 // A kernel trusts the host to pass what its program expects, so a stored pair must agree.
 void check_agreement(const Signature& signature, const Program& program) {
   std::vector<size_t> declared{signature.sizes.size(), signature.attributes.size(),
@@ -60,6 +70,7 @@ Definition::Pointer Definition::formula(std::string name, std::string file,
   definition.signature_ = parse_signature(std::move(declaration));
   check_formula_signature(definition.signature_);
   check_agreement(definition.signature_, program);
+  definition.summed_sizes_ = summed_sizes(program);
   std::vector<bool> batched;
   for (const Operand& operand : operands_of(definition.signature_)) {
     batched.push_back(operand.batched);

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -61,6 +62,8 @@ class Definition {
   const Routine* routine() const { return routine_.get(); }  // null unless it is a formula
   const KernelDescription& description() const { return description_; }
   OutputLayout output_layout() const { return output_layout_; }
+  // Whether a formula has a reduction over that named size.
+  bool is_summed_over(size_t size) const { return summed_sizes_.count(size) != 0; }
   const BackwardRule& backward() const { return backward_; }
   const std::vector<Operand>& operands() const { return operands_; }  // inputs, then outputs
 
@@ -91,6 +94,7 @@ class Definition {
   std::shared_ptr<const Routine> routine_;
   KernelDescription description_;
   OutputLayout output_layout_ = OutputLayout::Default;
+  std::set<size_t> summed_sizes_;
   BackwardRule backward_;
   std::vector<Operand> operands_;
   std::string hash_, code_hash_, fingerprint_;

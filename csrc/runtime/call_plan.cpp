@@ -11,6 +11,8 @@ using Tensor = TensorInfo<int64_t>;
 constexpr int64_t kLargeTensor = 1 << 15;
 // A loop up to this long would leave most of a vector's lanes idle.
 constexpr int64_t kShortSize = 4;
+// A sum along one up to this long would spend more on merging its lanes than on its terms.
+constexpr int64_t kShortSum = 8;
 // A row of up to four such vectors, as the channels of an image often are, costs less than its
 // loop.
 constexpr int64_t kVector = 16;
@@ -226,8 +228,9 @@ class Planner {
   }
 
   // Whole vectors count only where the order needs a build anyway.
-  bool is_short(int64_t size, size_t k) const {
-    if (size <= kShortSize) return size > 1;
+  bool is_short(size_t index, size_t k) const {
+    const int64_t size = plan_.sizes[index];
+    if (size <= (call_.definition.is_summed_over(index) ? kShortSum : kShortSize)) return size > 1;
     return !plan_.layout.tensors[k].order.empty() && size % kVector == 0 && size <= 4 * kVector;
   }
 
@@ -238,7 +241,7 @@ class Planner {
       if (element_count(tensors_[k]) < kLargeTensor) continue;
       is_large = true;
       const std::optional<size_t> size = innermost_size(k);
-      if (size && is_short(plan_.sizes[*size], k)) fix_size(*size);
+      if (size && is_short(*size, k)) fix_size(*size);
     }
     for (size_t size = 0; is_large && size < call_.sizes.size(); ++size) {
       if (call_.sizes[size] == 1) fix_size(size);
