@@ -183,16 +183,42 @@ class FormulaBuilder:
     def read(
         self, arg0: FormulaTensor, arg1: collections.abc.Sequence[typing.Any]
     ) -> FormulaNode: ...
+    def recurrence(
+        self,
+        arg0: str,
+        arg1: collections.abc.Sequence[typing.Any],
+        arg2: collections.abc.Sequence[typing.Any],
+        arg3: typing.Any,
+        arg4: bool,
+        arg5: typing.SupportsInt | typing.SupportsIndex,
+        arg6: collections.abc.Callable,
+    ) -> FormulaTensor: ...
     def reduce(
         self,
         arg0: Combine,
         arg1: collections.abc.Sequence[typing.Any],
         arg2: collections.abc.Callable,
     ) -> FormulaNode: ...
+    def scan(
+        self,
+        arg0: typing.Any,
+        arg1: collections.abc.Sequence[FormulaTensor],
+        arg2: bool,
+        arg3: typing.SupportsInt | typing.SupportsIndex,
+        arg4: collections.abc.Callable,
+    ) -> list[FormulaTensor]: ...
     def scatter_add(
         self,
         arg0: str,
         arg1: collections.abc.Sequence[typing.Any],
+        arg2: collections.abc.Sequence[typing.Any],
+        arg3: collections.abc.Sequence[typing.Any],
+        arg4: collections.abc.Callable,
+    ) -> FormulaTensor: ...
+    def scatter_onto(
+        self,
+        arg0: str,
+        arg1: FormulaTensor,
         arg2: collections.abc.Sequence[typing.Any],
         arg3: collections.abc.Sequence[typing.Any],
         arg4: collections.abc.Callable,

@@ -137,7 +137,7 @@ int registers_for(const Target& target, const Values& rows, const Nest& nest) {
 
 void block_registers(Tree& tree) {
   edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
-    if (tasks.as<Tasks>()->tiled && nests.size() == 1) {
+    if (tasks.as<Tasks>()->tiled && nests.size() == 1 && !runs_steps(tasks)) {
       jam_transposed_row(tasks, nests[0]);
       jam_best_row(tree, tasks, nests[0]);
     }

@@ -33,7 +33,7 @@ void divide_lanes(Tree& tree) {
   edit_tasks(tree, [](Statement& tasks, std::vector<Nest>& nests) {
     const Nest& nest = nests[0];
     const Value vector = nest.vector();
-    if (nests.size() > 1 || !vector) return;
+    if (nests.size() > 1 || !vector || runs_steps(tasks)) return;
     if (nest.outer.empty() && is_axis(vector) && !nest.is_ordered(vector)) {
       tasks.as<Tasks>()->tiled = vector;
     }

@@ -4,6 +4,7 @@
 #include "cpu/passes.h"
 #include "cpu/tasks_writer.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops::cpu {
@@ -33,8 +34,24 @@ std::string write_allocation(const Program& program, const Allocate& memory,
   const std::string& data = glossary.buffers[memory.buffer];
   const std::string start = "auto* const " + data + " = ";
   if (memory.takes_over != kNoBuffer) return start + glossary.buffers[memory.takes_over] + ";\n";
-  return start + "allocate<" + type_name(buffer.type) + ">(call, " +
-         element_count(buffer.shape, glossary) + ");\nif (" + data + " == nullptr) return;\n";
+  std::string count = element_count(buffer.shape, glossary);
+  std::string code;
+  if (buffer.slots) {
+    code = "const int64_t " + data + "length = slot_length(" + count + ");\n";
+    count = "element_count(" + join({spell_extent(buffer.slots, glossary), data + "length"}) + ")";
+  }
+  return code + start + "allocate<" + element_type(buffer) + ">(call, " + count + ");\nif (" +
+         data + " == nullptr) return;\n";
+}
+
+// No Tasks statement asks for more blocks of memory than this.
+size_t most_workspaces(const Block& block) {
+  size_t most = 0;
+  for (const Statement& statement : block) {
+    if (const auto* tasks = statement.as<Tasks>())
+      most = std::max(most, scratch_of(statement).size() + 2 * tasks->shares.size());
+  }
+  return most;
 }
 
 std::string write_fill(const Program& program, const Fill& fill, const Glossary& glossary) {
@@ -57,15 +74,34 @@ std::string emit(const Program& program, const Variant& variant) {
   std::string code = "using Real = " + storage_name(variant.compute) + ";\n" +
                      declare_arguments(tree.program, glossary.arguments) +
                      declare_buffers(tree, glossary);
-  for (const Statement& statement : tree.body) {
+  const auto views = views_by_scope(tree.program, tree.body);
+  const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
+  if (std::any_of(tree.body.begin(), tree.body.end(), is_in_steps)) {
+    code += "ReusingCall<" + std::to_string(most_workspaces(tree.body)) + "> reusing(call);\n";
+  }
+  const auto write = [&](const Statement& statement) {
     if (const auto* memory = statement.as<Allocate>()) {
       code += write_allocation(tree.program, *memory, glossary);
+      for (const auto& [scope, view] : views) {
+        if (scope == kTop && memory_of(tree.program, view) == memory->buffer)
+          code += declare_view(view, glossary);
+      }
     } else if (const auto* fill = statement.as<Fill>()) {
       code += write_fill(tree.program, *fill, glossary);
+    } else if (is_in_steps(statement)) {
+      code += "\n{\nconst torch_ops_call* const call = reusing.for_next_launch();\n" +
+              write_tasks(statement, glossary, names) + "}\n";
     } else {
       code += "\n" + write_tasks(statement, glossary, names);
     }
-  }
+  };
+  follow_scopes(tree.program, kTop, tree.body.begin(), tree.body.end(), write,
+                [&](int64_t loop, const auto& body) {
+                  code += "\n" + start_steps(loop, tree.body, glossary) +
+                          "if (must_stop(call)) return;\n";
+                  body();
+                  code += "}\n";
+                });
   return indented(code, 1);
 }
 

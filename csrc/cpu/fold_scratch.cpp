@@ -1,4 +1,5 @@
 #include "cpu/passes.h"
+#include "ir/scopes.h"
 #include "loops/footprint.h"
 
 namespace torch_ops::cpu {
@@ -32,7 +33,9 @@ void fold_scratch(Tree& tree) {
     Statement& tasks = tree.body[position];
     for (const auto& [buffer, footprint] : footprints[position]) {
       if (tree.program.buffers[buffer].role != Role::Temporary || users[buffer] > 1 ||
-          !footprint.is_written || footprint.nests.size() < 2) {
+          !footprint.is_written || footprint.nests.size() < 2 || runs_steps(tasks) ||
+          shares_memory(tree.program, buffer) ||
+          tree.program.buffers[buffer].scope != tasks.scope) {
         continue;
       }
       if (const std::optional<Allocate> memory = folded(buffer, footprint, tasks)) {

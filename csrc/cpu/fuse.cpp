@@ -120,19 +120,6 @@ bool share_rows(const Tree& tree, Group& group) {
          });
 }
 
-// Puts the rows first, and the sums inside the vector loop.
-void put_rows_first(Nest& nest, const Values& rows) {
-  const std::vector<const Write*> writes = nest.writes();
-  const Values others = those(nest.outer, [&](Value loop) { return !contains(rows, loop); });
-  nest.outer = rows;
-  for (const Value loop : others) {
-    const bool is_summed = std::none_of(writes.begin(), writes.end(), [=](const Write* write) {
-      return any_uses(write->indices, loop);
-    });
-    (is_summed ? nest.inner : nest.outer).push_back(loop);
-  }
-}
-
 // The same for the tiles of a vector loop, and whatever rows the nests share beside it.
 bool share_tiles(const Tree& /*tree*/, Group& group) {
   std::vector<Nest>& nests = group.nests;
@@ -188,19 +175,39 @@ std::vector<Group> merged(const Tree& tree, std::vector<Group> groups,
 
 }  // namespace
 
+void put_rows_first(Nest& nest, const Values& rows) {
+  const std::vector<const Write*> writes = nest.writes();
+  const Values others = those(nest.outer, [&](Value loop) { return !contains(rows, loop); });
+  nest.outer = rows;
+  for (const Value loop : others) {
+    const bool is_summed = std::none_of(writes.begin(), writes.end(), [=](const Write* write) {
+      return any_uses(write->indices, loop);
+    });
+    (is_summed ? nest.inner : nest.outer).push_back(loop);
+  }
+}
+
 void fuse(Tree& tree) {
-  std::vector<Group> groups;
-  for (const Nest& nest : nests_in(tree.body)) groups.push_back({divisible_loops(nest), {nest}});
-  tree.body.clear();
-  for (Group& group : merged(tree, merged(tree, std::move(groups), share_rows), share_tiles)) {
-    Statement& tasks = tree.body.emplace_back(Statement{Tasks{}, group.rows});
-    if (group.by_tiles) tasks.what = Tasks{group.nests[0].vector(), longest_tile(tree.target)};
-    for (Nest& nest : group.nests) {
-      nest.outer.erase(nest.outer.begin(),
-                       nest.outer.begin() + static_cast<ptrdiff_t>(group.rows.size()));
-      tasks.body.push_back(nest.phase());
+  Block fused;
+  for (auto run = tree.body.begin(); run != tree.body.end();) {
+    const int64_t scope = run->scope;
+    std::vector<Group> groups;
+    for (; run != tree.body.end() && run->as<Phase>() && run->scope == scope; ++run) {
+      const Nest nest(*run);
+      groups.push_back({divisible_loops(nest), {nest}});
+    }
+    if (groups.empty()) fused.push_back(*run++);
+    for (Group& group : merged(tree, merged(tree, std::move(groups), share_rows), share_tiles)) {
+      Statement& tasks = fused.emplace_back(Statement{Tasks{}, group.rows, {}, scope});
+      if (group.by_tiles) tasks.what = Tasks{group.nests[0].vector(), longest_tile(tree.target)};
+      for (Nest& nest : group.nests) {
+        nest.outer.erase(nest.outer.begin(),
+                         nest.outer.begin() + static_cast<ptrdiff_t>(group.rows.size()));
+        tasks.body.push_back(nest.phase());
+      }
     }
   }
+  tree.body = std::move(fused);
 }
 
 }  // namespace torch_ops::cpu

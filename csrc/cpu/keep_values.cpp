@@ -65,6 +65,7 @@ class Keeper {
         joined(joined(tasks_.variables, source.outer), joined(source.inner, source.lanes));
     Allocate memory{
         program_.add_buffer({"kept", Role::Temporary, Type::Real, extents_of(indices)})};
+    program_.buffers.back().scope = tasks_.scope;
     for (size_t axis = 0; axis < tasks_.variables.size(); ++axis) memory.folded_axes.insert(axis);
     memory.is_tile = is_tiled();
     tasks_.body.insert(tasks_.body.begin(), {memory});
@@ -85,7 +86,7 @@ class Keeper {
 
 void keep_values(Tree& tree) {
   edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
-    if (nests.size() > 1) Keeper(tree, tasks, nests).run();
+    if (nests.size() > 1 && !runs_steps(tasks)) Keeper(tree, tasks, nests).run();
   });
 }
 

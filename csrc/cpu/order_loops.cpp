@@ -3,6 +3,7 @@
 
 #include "cpu/passes.h"
 #include "ir/affine.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops::cpu {
@@ -37,11 +38,12 @@ bool is_interleaved(Value index, Value variable) {
   });
 }
 
-double access_cost(const Values& indices, Value variable, const Values& domain) {
+double access_cost(const Program& program, const Nest& nest, int64_t buffer, const Values& indices,
+                   Value variable) {
   const bool is_last_axis_only = !any_uses({indices.begin(), indices.end() - 1}, variable);
   if (is_last_axis_only && is_contiguous(indices.back(), variable)) return 1;
   if (is_last_axis_only && is_interleaved(indices.back(), variable)) return kInterleaved;
-  return axis_to_pack(indices, variable, domain) ? kPacked : kLaneByLane;
+  return axis_to_pack(program, nest, buffer, indices, variable) ? kPacked : kLaneByLane;
 }
 
 // One of a stencil's many reads, which cost as much as vectors even where all lanes share them.
@@ -103,7 +105,12 @@ class Orderer {
 
  private:
   bool is_batch(Value variable) const {
-    return is_batch_variable(tree_.program, tree_.variant, variable);
+    const auto ends_in_it = [&](Value node) {
+      return node.kind() == Kind::Load && node.operands().size() > 1 &&
+             node.operands().back() == variable && shares_memory(tree_.program, node.integer());
+    };
+    return is_batch_variable(tree_.program, tree_.variant, variable) &&
+           std::none_of(nodes_.begin(), nodes_.end(), ends_in_it);
   }
 
   // Whether it only shifts an index that a loop over the whole axis drives.
@@ -155,14 +162,15 @@ class Orderer {
       if (node.kind() != Kind::Load) {
         price += kInstruction * static_cast<double>(own_cost(node));
       } else if (node.uses(variable)) {
-        price += access_cost(node.operands(), variable, domain_);
+        price += access_cost(tree_.program, nest_, node.integer(), node.operands(), variable);
       } else if (is_shifted(node)) {
         price += kBroadcast;
       }
     }
     for (const Write* write : writes_) {
-      price += any_uses(write->indices, variable) ? access_cost(write->indices, variable, domain_)
-                                                  : kSumAcrossLanes;
+      price += any_uses(write->indices, variable)
+                   ? access_cost(tree_.program, nest_, write->buffer, write->indices, variable)
+                   : kSumAcrossLanes;
     }
     if (const std::optional<int64_t> extent = fixed_extent(variable); extent && *extent > 0) {
       const auto length = static_cast<double>(*extent);
@@ -182,7 +190,13 @@ class Orderer {
 
 }  // namespace
 
-std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& loops) {
+std::optional<size_t> axis_to_pack(const Program& program, const Nest& nest, int64_t buffer,
+                                   const Values& indices, Value variable) {
+  const bool is_outside_steps = program.buffers[buffer].scope != nest.scope;
+  // What the steps pass on changes as they run, and has the layout that they chose.
+  if (shares_memory(program, buffer) || (is_outside_steps && program.buffers[buffer].scope != kTop))
+    return {};
+  const Values loops = nest.loops();
   std::optional<size_t> found;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     if (!indices[axis].uses(variable)) continue;
@@ -191,7 +205,7 @@ std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const 
   }
   const bool repeats = std::any_of(loops.begin(), loops.end(),
                                    [&indices](Value loop) { return !any_uses(indices, loop); });
-  return repeats ? found : std::nullopt;
+  return repeats || is_outside_steps ? found : std::nullopt;
 }
 
 Nest ordered(const Tree& tree, Nest nest) {

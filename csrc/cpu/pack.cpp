@@ -3,6 +3,7 @@
 #include "cpu/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/footprint.h"
 
@@ -43,17 +44,20 @@ class Packer {
 
   void add(Nest nest) {
     std::map<Part, int64_t> packed_sums;
+    std::map<Part, Combine> combines;
     Rewriter rewriter(*program_.graph, [&](Value old, const Values& indices) {
       if (old.kind() == Kind::Variable) return old;
       const auto part =
           old.kind() == Kind::Load ? part_of(nest, old.integer(), indices) : std::nullopt;
       if (!part) return Value();
-      return program_.load(packed_source(*part), with_axis_last(indices, part->last_axis));
+      return program_.load(packed_source(*part, nest.scope),
+                           with_axis_last(indices, part->last_axis));
     });
     rewrite(nest.leaves, rewriter);
     for (Write* write : writes_in(nest.leaves)) {
       const auto part = part_of(nest, write->buffer, write->indices);
-      if (!part || write->combine != Combine::Add) continue;
+      if (!part || !can_pack(nest, *write)) continue;
+      combines[*part] = write->combine;
       if (packed_sums.count(*part) == 0) packed_sums[*part] = add_transposed(*part);
       write->buffer = packed_sums[*part];
       write->indices = with_axis_last(write->indices, part->last_axis);
@@ -63,7 +67,7 @@ class Packer {
       const Values cell = variables_over(*program_.graph, part.shape);
       Store unpack = program_.assignment(
           part.buffer, cell, program_.load(packed, with_axis_last(cell, part.last_axis)));
-      unpack.combine = Combine::Add;
+      unpack.combine = combines.at(part);
       const bool is_output = program_.buffers[part.buffer].role == Role::Output;
       (is_output ? output_copies_ : phases_).push_back(phase_of(unpack));
     }
@@ -80,7 +84,7 @@ class Packer {
   std::optional<Part> part_of(const Nest& nest, int64_t buffer, const Values& indices) const {
     // An access outside the innermost loop is too rare to be worth a copy.
     if (!nest.vector() || (!nest.inner.empty() && !any_uses(indices, nest.inner.back()))) return {};
-    const std::optional<size_t> last = axis_to_pack(indices, nest.vector(), nest.loops());
+    const std::optional<size_t> last = axis_to_pack(program_, nest, buffer, indices, nest.vector());
     if (!last) return std::nullopt;
     Part part{buffer, *last, program_.buffers[buffer].shape};
     for (size_t axis = 0; axis < indices.size(); ++axis) {
@@ -89,22 +93,40 @@ class Packer {
     return part;
   }
 
+  // The copy of a step's result goes back after the loops, so it must be an output's.
+  bool can_pack(const Nest& nest, const Write& write) const {
+    const Buffer& buffer = program_.buffers[write.buffer];
+    if (buffer.scope == nest.scope) return write.combine == Combine::Add && !buffer.is_wide;
+    const auto is_constant = [](Value index) { return index.is_constant(); };
+    return buffer.role == Role::Output && fills_plane(program_, write) &&
+           std::none_of(write.indices.begin(), write.indices.end(), is_constant) &&
+           (write.combine == Combine::Add || write.combine == Combine::Set);
+  }
+
   Statement phase_of(const Store& copy) const { return ordered(tree_, Nest(copy)).phase(); }
 
   int64_t add_transposed(const Part& part) {
     const Buffer original = program_.buffers[part.buffer];
-    return program_.add_buffer({original.name + "_packed", Role::Temporary, original.type,
-                                with_axis_last(part.shape, part.last_axis)});
+    Buffer packed{original.name + "_packed", Role::Temporary, original.type,
+                  with_axis_last(part.shape, part.last_axis)};
+    packed.scope = original.scope;
+    return program_.add_buffer(std::move(packed));
   }
 
-  int64_t packed_source(const Part& part) {
+  int64_t packed_source(const Part& part, int64_t scope) {
     if (sources_.count(part) != 0) return sources_[part];
     const int64_t packed = sources_[part] = add_transposed(part);
     const Values cell = variables_over(*program_.graph, part.shape);
     const Store copy = program_.assignment(packed, with_axis_last(cell, part.last_axis),
                                            program_.load(part.buffer, cell));
     const bool is_input = program_.buffers[part.buffer].role == Role::Input;
-    (is_input ? input_copies_ : phases_).push_back(phase_of(copy));
+    Block& block = is_input ? input_copies_ : phases_;
+    auto place = block.end();
+    if (scope != copy.scope) {
+      const int64_t loop = loops_between(program_, copy.scope, scope).back();
+      while (place != block.begin() && encloses(program_, loop, std::prev(place)->scope)) --place;
+    }
+    block.insert(place, phase_of(copy));
     return packed;
   }
 

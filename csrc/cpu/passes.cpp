@@ -4,7 +4,11 @@ namespace torch_ops::cpu {
 
 std::vector<Pass> arranging_passes() {
   return {
-      {"group_stores", group_stores}, {"order_loops", order_loops}, {"pack", pack}, {"fuse", fuse},
+      {"group_stores", group_stores},
+      {"order_loops", order_loops},
+      {"pack", pack},
+      {"fuse_steps", fuse_steps},
+      {"fuse", fuse},
       {"fold_scratch", fold_scratch},
   };
 }

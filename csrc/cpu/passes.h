@@ -19,7 +19,7 @@ void stage_pairs(Tree& tree);
 // The loops by which the nest indexes such a temporary, if it does.
 Values pair_of(const Tree& tree, const Nest& nest);
 
-// `group_stores` and the four passes below, which turn stores into tasks.
+// `group_stores` and the five passes below, which turn stores into tasks.
 std::vector<Pass> arranging_passes();
 
 // Picks each phase's vector loop, and the loops to put inside it.
@@ -30,11 +30,18 @@ Nest ordered(const Tree& tree, Nest nest);
 void pack(Tree& tree);
 
 // The axis of a buffer that vectors along `variable` would run along after a transposition, if
-// the access is strided without one and one of `loops` repeats it.
-std::optional<size_t> axis_to_pack(const Values& indices, Value variable, const Values& loops);
+// the access is strided without one and the nest repeats it, or takes it step by step.
+std::optional<size_t> axis_to_pack(const Program& program, const Nest& nest, int64_t buffer,
+                                   const Values& indices, Value variable);
 
-// Puts the phases into tasks. Those that pass rows or tiles to each other share theirs, so that
-// the data stay in the cache.
+// Makes one Tasks statement of a loop of steps whose channels are independent.
+void fuse_steps(Tree& tree);
+
+// Puts the rows first, and the sums inside the vector loop.
+void put_rows_first(Nest& nest, const Values& rows);
+
+// Puts the other phases into tasks. Those that pass rows or tiles to each other share theirs, so
+// that the data stay in the cache.
 void fuse(Tree& tree);
 
 // The longest tile, in elements: the rows of several fit in the nearest cache together.

@@ -63,9 +63,13 @@ class PhaseWriter {
     for (const std::string& spill : spills) values_.innermost().text += spill;
   }
 
+  std::pair<std::string, std::string> bounds_of(Value variable) {
+    if (variable == tasks_.as<Tasks>()->tiled) return {"block_begin", "block_end"};
+    return {values_.scalar(variable[0]), values_.scalar(variable[1])};
+  }
+
   void write_loop(Value variable, const Block& body) {
-    const std::string begin = values_.scalar(variable[0]);
-    const std::string end = values_.scalar(variable[1]);
+    const auto [begin, end] = bounds_of(variable);
     const std::string i = values_.fresh("i");
     values_.open();
     values_.bind(variable, i, false);
@@ -76,9 +80,7 @@ class PhaseWriter {
 
   // The interior has whole vectors, and one masked copy of the body serves every edge and the tail.
   void write_lanes(Value variable, const Block& body) {
-    const bool is_tiled = variable == tasks_.as<Tasks>()->tiled;
-    const std::string begin = is_tiled ? "block_begin" : values_.scalar(variable[0]);
-    const std::string end = is_tiled ? "block_end" : values_.scalar(variable[1]);
+    const auto [begin, end] = bounds_of(variable);
     const std::string j = values_.fresh("j");
     if (!body.empty() && body[0].as<Interior>()) {
       write_interior(variable, body[0], j, begin, end);

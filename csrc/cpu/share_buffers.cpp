@@ -2,6 +2,8 @@
 
 #include "cpu/passes.h"
 #include "ir/affine.h"
+#include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/footprint.h"
 #include "loops/long_sums.h"
@@ -42,8 +44,20 @@ Product work_of(const Tree& tree, const Values& rows, const Nest& nest, bool is_
 bool has_long_sum(const Tree& tree, const Tasks& tasks, const Nest& nest, const Write& write) {
   const Values piling = piling_loops(write, writing_loops(write, nest.loops()));
   // A task has only a short tile of a loop whose lanes may meet.
-  return tree.variant.compute == TORCH_OPS_FLOAT32 &&
+  return tree.variant.compute == TORCH_OPS_FLOAT32 && !tree.program.buffers[write.buffer].is_wide &&
          std::any_of(piling.begin(), piling.end(), [&](Value loop) { return loop != tasks.tiled; });
+}
+
+// The lengths of the loops of steps between two scopes.
+Values step_counts(const Program& program, int64_t outer, int64_t inner) {
+  Values counts;
+  for (const int64_t loop : loops_between(program, outer, inner)) {
+    const StepLoop& steps = program.loops[loop];
+    if (has_segments(program, loop)) continue;
+    counts.push_back(steps.is_segment && steps.parent == outer ? steps.end - steps.begin
+                                                               : steps.count());
+  }
+  return counts;
 }
 
 void share_among(const Tree& tree, Statement& statement, std::vector<Nest>& nests) {
@@ -52,20 +66,24 @@ void share_among(const Tree& tree, Statement& statement, std::vector<Nest>& nest
   std::map<int64_t, Share> shares;
   for (const Nest& nest : nests) {
     const bool is_at_edges = is_only_at_edges(rows, nest);
-    tasks.work.push_back(work_of(tree, rows, nest, is_at_edges));
+    const Values steps = step_counts(tree.program, statement.scope, nest.scope);
+    Product& work = tasks.work.emplace_back(work_of(tree, rows, nest, is_at_edges));
+    work.extents = joined(work.extents, steps);
     for (const Write* write : nest.writes()) {
       if (write->combine == Combine::Set || write->mode == Write::Mode::First) continue;
       Share& share =
           shares.try_emplace(write->buffer, Share{write->buffer, write->combine}).first->second;
-      share.is_counted |= nests.size() == 1 && has_long_sum(tree, tasks, nest, *write);
+      share.is_counted |=
+          (nests.size() == 1 || runs_steps(statement)) && has_long_sum(tree, tasks, nest, *write);
       share.is_chosen |= std::any_of(write->indices.begin(), write->indices.end(),
                                      [](Value index) { return index.node().has_load; });
       if (is_at_edges && !folds_often(*write)) continue;
-      const Estimate count =
-          point_count(tree.program, joined(rows, writing_loops(*write, nest.loops())));
+      Estimate count = point_count(tree.program, joined(rows, writing_loops(*write, nest.loops())));
+      for (Product& product : count) product.extents = joined(product.extents, steps);
       share.updates.insert(share.updates.end(), count.begin(), count.end());
       // Unless it is counted, a sum in memory only moves to its float64 total between tasks.
-      if (!is_spread_along_vector(nest, *write)) tasks.longest_tile = longest_tile(tree.target);
+      if (!is_spread_along_vector(nest, *write) && tasks.longest_tile == 0)
+        tasks.longest_tile = longest_tile(tree.target);
     }
   }
 

@@ -52,7 +52,7 @@ void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor) {
 
 void split_loops(Tree& tree) {
   edit_tasks(tree, [](Statement& tasks, std::vector<Nest>& nests) {
-    if (tasks.as<Tasks>()->tiled && nests.size() > 1) return;
+    if ((tasks.as<Tasks>()->tiled && nests.size() > 1) || runs_steps(tasks)) return;
     for (Nest& nest : nests) {
       for (Value& vector : nest.lanes) {
         if (!nest.is_ordered(vector)) split_if_divided(tasks, nest, vector);

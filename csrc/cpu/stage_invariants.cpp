@@ -5,6 +5,7 @@
 #include "cpu/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops::cpu {
@@ -22,13 +23,17 @@ bool is_recomputed(Value value, const Values& loops) {
   return false;
 }
 
-Values invariants_of(const Target& target, const Store& store, const Stager& stager) {
+Values invariants_of(const Tree& tree, const Store& store, const Stager& stager) {
+  const Target& target = tree.target;
   Values found;
   std::unordered_set<Value> seen;
-  const auto consider = [&](Value value, const Values& loops) {
+  const auto consider = [&](Value value, const Values& loops, int64_t scope) {
+    const bool is_at_each_step =
+        scope != kTop && !value.free_variables().empty() && scope_of(tree.program, value) != scope;
     if (value.type() != Type::Real || value.kind() != Kind::Apply ||
         value.node().reduce_depth > 0 || found.size() == kMostValuesPerStore ||
-        value.free_variables().size() == loops.size() || !is_recomputed(value, loops) ||
+        !(is_at_each_step ||
+          (value.free_variables().size() != loops.size() && is_recomputed(value, loops))) ||
         !seen.insert(value).second || !stager.fits(value)) {
       return;
     }
@@ -38,10 +43,11 @@ Values invariants_of(const Target& target, const Store& store, const Stager& sta
     const Storage storage = value.free_variables().size() == 1 ? Storage::Row : Storage::Tensor;
     if (target.is_worth_storing(cost({value}, is_arithmetic), storage)) found.push_back(value);
   };
-  consider(store.value, store.domain);
+  consider(store.value, store.domain, store.scope);
   for (const Value node : topological({store.value, store.guard})) {
     if (node.kind() != Kind::Apply) continue;
-    for (const Value operand : node.operands()) consider(operand, node.free_variables());
+    const int64_t scope = store.scope == kTop ? kTop : scope_of(tree.program, node);
+    for (const Value operand : node.operands()) consider(operand, node.free_variables(), scope);
   }
   return found;
 }
@@ -54,7 +60,7 @@ void stage_invariants(Tree& tree) {
   Stager stager(program);
   for (Store& store : program.stores) {
     if (store.is_check()) continue;
-    const Values invariants = invariants_of(tree.target, store, stager);
+    const Values invariants = invariants_of(tree, store, stager);
     if (invariants.empty()) continue;
     Rewriter rewriter(*program.graph, [&](Value old, const Values& operands) {
       if (old.kind() == Kind::Variable) return old;
@@ -67,7 +73,7 @@ void stage_invariants(Tree& tree) {
   // Those that need only inputs go first, where they keep no other nests apart.
   const std::vector<int> levels = order_stores(program);
   std::stable_partition(program.stores.begin(), program.stores.end(), [&](const Store& store) {
-    return store.buffer >= first_new && levels[store.buffer] == 1;
+    return store.buffer >= first_new && levels[store.buffer] == 1 && store.scope == kTop;
   });
 }
 

@@ -22,6 +22,10 @@ Type StoreWriter::type_of(const Write& write) const {
   return values_.glossary().program.buffers[write.buffer].type;
 }
 
+bool StoreWriter::is_wide(const Write& write) const {
+  return values_.glossary().program.buffers[write.buffer].is_wide;
+}
+
 Interleavings StoreWriter::interleavings(const Block& block) const {
   const Scope& scope = values_.innermost();
   if (!scope.vector || !scope.lanes.empty()) return {};
@@ -29,7 +33,7 @@ Interleavings StoreWriter::interleavings(const Block& block) const {
   for (const Statement& statement : block) {
     const auto* write = statement.as<Write>();
     if (write != nullptr && write->guard.is_constant(1) && write->exists.is_constant(1) &&
-        (write->combine == Combine::Set || write->combine == Combine::Add)) {
+        !is_wide(*write) && (write->combine == Combine::Set || write->combine == Combine::Add)) {
       places.try_emplace({write->buffer, write->combine, write->indices[0]}, write);
     }
   }
@@ -124,12 +128,21 @@ void StoreWriter::write_element(const Write& write, std::string value, bool is_v
   }
   const std::string element = data(write.buffer) + " + " + values_.scalar(write.indices[0]);
   if (write.combine != Combine::Set) {
-    value =
-        combined(write.combine, "load<" + type_name(type_of(write)) + ">(" + element + ")", value);
+    const std::string type = is_wide(write) ? "double" : type_name(type_of(write));
+    value = combined(write.combine, "load<" + type + ">(" + element + ")", value);
   }
   const std::string test =
       condition.is_constant(1) ? "" : "if (" + values_.scalar(condition) + ") ";
   values_.line(test + "store(" + element + ", " + value + ");");
+}
+
+void StoreWriter::add_to_wide(const Write& write, std::string value) {
+  if (!write.guard.is_constant(1))
+    value = "select(" + join({values_.vector(write.guard), value, "Floats<L>{}"}) + ")";
+  std::vector<std::string> arguments = {
+      "address(" + join({data(write.buffer), values_.scalar(write.indices[0])}) + ")", value};
+  if (const std::string mask = values_.mask(write.exists); !mask.empty()) arguments.push_back(mask);
+  values_.line("add_wide(" + join(arguments) + ");");
 }
 
 void StoreWriter::write_lanes(const Write& write, const std::string& value) {
@@ -141,7 +154,9 @@ void StoreWriter::write_lanes(const Write& write, const std::string& value) {
 
   // A step that is only known at run time may be 0, and then the lanes meet.
   const bool may_meet = !step || !step.is_constant() || step.is_constant(0);
-  if (!step || (may_meet && write.combine == Combine::Add)) {
+  const bool adds_wide = is_wide(write) && !assigns;
+  if (adds_wide && step && step.is_constant(1)) return add_to_wide(write, value);
+  if (!step || adds_wide || (may_meet && write.combine == Combine::Add)) {
     if (mask.empty()) mask = "splat<L>(true)";
     values_.line(std::string(assigns ? "scatter(" : "scatter_add(") +
                  join({values_.lane_addresses(write.buffer, write.indices[0]), value, mask}) +

@@ -25,6 +25,8 @@ class StoreWriter {
   Type type_of(const Write& write) const;
   void count_terms(const Write& write);
   void write_element(const Write& write, std::string value, bool is_vector);
+  bool is_wide(const Write& write) const;
+  void add_to_wide(const Write& write, std::string value);
   void write_lanes(const Write& write, const std::string& value);
 
   const Tasks& tasks_;

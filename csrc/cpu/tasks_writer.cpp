@@ -2,22 +2,10 @@
 
 #include "cpu/phase_writer.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 
 namespace torch_ops::cpu {
 namespace {
-
-// A value of sizes and attributes only, as one expression. These nest no deeper than shapes do.
-std::string spell_extent(Value value, const Glossary& glossary) {
-  if (value.is_constant()) return literal(value);
-  if (value.operands().empty()) return glossary.arguments.at(value);
-  std::vector<std::string> operands;
-  for (const Value operand : value.operands()) {
-    const std::string text = spell_extent(operand, glossary);
-    operands.push_back(operand.operands().empty() ? text : "(" + text + ")");
-  }
-  return value.kind() == Kind::Affine ? spell_sum(value, operands)
-                                      : spell(value.prim(), value.type(), operands);
-}
 
 class TasksWriter {
  public:
@@ -31,15 +19,20 @@ class TasksWriter {
   std::string write() {
     write_plan();
     for (const Share& share : tasks_.shares) write_share(share);
-    for (const Statement& statement : statement_.body) {
-      if (const auto* memory = statement.as<Allocate>()) {
-        write_scratch(*memory);
-      } else if (const auto* fill = statement.as<Fill>()) {
-        const Value start = start_of(fill->buffer, fill->combine);
-        task_ += "fill(" + join({scratch_.at(fill->buffer), literal(start)}) + ");\n";
-      } else {
-        task_ += "{\n" + write_phase(statement_, statement, rows_, glossary_, names_) + "}\n";
-      }
+    const Block& body = statement_.body;
+    if (runs_steps(statement_)) {
+      chunk_start_ += "uint32_t steps_taken = 0;\n";
+      follow_scopes(
+          program_, statement_.scope, body.begin(), body.end(),
+          [this](const Statement& phase) { write_statement(phase); },
+          [&](int64_t loop, const auto& write_body) {
+            task_ += start_steps(loop, body, glossary_) +
+                     "if (must_stop(call, steps_taken)) return tasks.give_up();\n";
+            write_body();
+            task_ += "}\n";
+          });
+    } else {
+      for (const Statement& statement : body) write_statement(statement);
     }
     return "{\n" + before_ + prepare_ +
            "const bool succeeded = tasks.run([=, &tasks]([[maybe_unused]] int64_t chunk, int64_t "
@@ -50,6 +43,17 @@ class TasksWriter {
   }
 
  private:
+  void write_statement(const Statement& statement) {
+    if (const auto* memory = statement.as<Allocate>()) {
+      write_scratch(*memory);
+    } else if (const auto* fill = statement.as<Fill>()) {
+      const Value start = start_of(fill->buffer, fill->combine);
+      task_ += "fill(" + join({scratch_.at(fill->buffer), literal(start)}) + ");\n";
+    } else {
+      task_ += "{\n" + write_phase(statement_, statement, rows_, glossary_, names_) + "}\n";
+    }
+  }
+
   Value start_of(int64_t buffer, Combine combine) const {
     return identity(*program_.graph, combine, program_.buffers[buffer].type);
   }
@@ -85,7 +89,7 @@ class TasksWriter {
     const std::string& data = glossary_.buffers[share.buffer];
     const std::string shared = data + "shared";
     before_ +=
-        "Shared<" + type_name(buffer.type) + ", Merge::k" + combiner_name(share.combine) + "> " +
+        "Shared<" + element_type(buffer) + ", Merge::k" + combiner_name(share.combine) + "> " +
         shared + "(" +
         join({"tasks", data, element_count(buffer.shape, glossary_), std::to_string(share.owned),
               spelled(share.updates), share.is_counted ? "Counting::kTerms" : "Counting::kTasks",
@@ -129,6 +133,44 @@ class TasksWriter {
 };
 
 }  // namespace
+
+std::string spell_extent(Value value, const Glossary& glossary) {
+  if (value.is_constant()) return literal(value);
+  if (value.kind() == Kind::Step) return step_name(value.integer());
+  if (value.operands().empty()) return glossary.arguments.at(value);
+  std::vector<std::string> operands;
+  for (const Value operand : value.operands()) {
+    const std::string text = spell_extent(operand, glossary);
+    operands.push_back(operand.operands().empty() ? text : "(" + text + ")");
+  }
+  return value.kind() == Kind::Affine ? spell_sum(value, operands)
+                                      : spell(value.prim(), value.type(), operands);
+}
+
+std::string declare_view(int64_t view, const Glossary& glossary) {
+  const Program& program = glossary.program;
+  const std::string& memory = glossary.buffers[memory_of(program, view)];
+  const std::string start =
+      "[[maybe_unused]] auto* const " + glossary.buffers[view] + " = " + memory;
+  if (!program.buffers[view].step) return start + ";\n";
+  return start + " + " + spell_extent(slot_of(program, view), glossary) + " * " + memory +
+         "length;\n";
+}
+
+std::string start_steps(int64_t loop, const Block& block, const Glossary& glossary) {
+  const StepLoop& steps = glossary.program.loops[loop];
+  std::string code = spell_steps(glossary.program, loop, spell_extent(steps.begin, glossary),
+                                 spell_extent(steps.end, glossary)) +
+                     "\n";
+  for (const auto& [scope, view] : views_by_scope(glossary.program, block)) {
+    if (scope == loop) code += declare_view(view, glossary);
+  }
+  return code;
+}
+
+std::string element_type(const Buffer& temporary) {
+  return temporary.is_wide ? "double" : type_name(temporary.type);
+}
 
 std::string write_tasks(const Statement& tasks, const Glossary& glossary, Names& names) {
   return TasksWriter(tasks, glossary, names).write();

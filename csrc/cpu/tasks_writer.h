@@ -9,6 +9,15 @@ namespace torch_ops::cpu {
 // Every buffer but the tasks' own must be declared already.
 std::string write_tasks(const Statement& tasks, const Glossary& glossary, Names& names);
 
+// A value of sizes, attributes and steps only, as one expression.
+std::string spell_extent(Value value, const Glossary& glossary);
+
+// The head of a loop of steps, and the views of each step that `block` uses.
+std::string start_steps(int64_t loop, const Block& block, const Glossary& glossary);
+std::string declare_view(int64_t view, const Glossary& glossary);
+
+std::string element_type(const Buffer& temporary);
+
 // An expression for the number of elements of a shape.
 std::string element_count(const Values& shape, const Glossary& glossary);
 

@@ -84,6 +84,7 @@ void ValueWriter::within(size_t depth, const std::function<void()>& action) {
 
 // A load takes its address apart, and never needs the whole of it as a vector.
 Values ValueWriter::needed_by(Value node) {
+  if (node.kind() == Kind::Step) return {};
   const Value lanes = innermost().vector;
   if (node.kind() != Kind::Read || !lanes || !node[0].uses(lanes)) return node.operands();
   const Value part = varying_part(node[0], lanes);
@@ -130,6 +131,9 @@ void ValueWriter::write(Value node) {
       case Kind::Size:
       case Kind::Attribute:
         result.name = glossary_.arguments.at(node);
+        break;
+      case Kind::Step:
+        result.name = step_name(node.integer());
         break;
       case Kind::Read:
         result = write_load(node);

@@ -125,13 +125,15 @@ Assignment assign(const Program& program, const Nest& nest) {
 
 void assign_loops(Tree& tree) {
   for (Statement& statement : tree.body) {
+    if (!statement.as<Phase>()) continue;
     Nest nest(statement);
     const auto [points, spread, serial, terms_fastest] = assign(tree.program, nest);
     Tasks launch;
     launch.lanes_are_adjacent = terms_fastest;
-    launch.is_on_host = nest.is_check() && needs_no_data(nest.leaves[0], nest.outer);
+    launch.is_on_host =
+        nest.is_check() && nest.scope == kTop && needs_no_data(nest.leaves[0], nest.outer);
     std::tie(nest.outer, nest.lanes, nest.inner) = std::tuple(Values(), spread, serial);
-    statement = {launch, points, {nest.phase()}};
+    statement = {launch, points, {nest.phase()}, nest.scope};
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cuda/launch_writer.h"
 #include "cuda/passes.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops::cuda {
@@ -33,6 +34,16 @@ std::vector<Total> totals_of(const Statement& phase) {
   return sums == nullptr ? std::vector<Total>() : sums->totals;
 }
 
+// No launch asks for more blocks of memory than this.
+size_t most_workspaces(const Block& block) {
+  size_t most = 0;
+  for (const Statement& launch : block) {
+    if (const auto* tasks = launch.as<Tasks>())
+      most = std::max(most, launch.body.size() + tasks->shares.size());
+  }
+  return most;
+}
+
 class FileWriter {
  public:
   explicit FileWriter(const Tree& tree)
@@ -45,16 +56,21 @@ class FileWriter {
   std::string write() {
     file_ = "using Real = " + storage_name(tree_.variant.compute) + ";\n";
     declare_buffers();
-    int launches = 0;
-    for (const Statement& statement : tree_.body) {
-      if (const auto* memory = statement.as<Allocate>()) {
-        write_allocation(*memory);
-      } else if (const auto* fill = statement.as<Fill>()) {
-        write_fill(*fill);
-      } else {
-        write_launch(statement, std::to_string(launches++));
-      }
+    const Block& body = tree_.body;
+    const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
+    if (std::any_of(body.begin(), body.end(), is_in_steps)) {
+      host_.line("ReusingCall<" + std::to_string(most_workspaces(body)) + "> reusing(call);");
     }
+    follow_scopes(
+        program_, kTop, body.begin(), body.end(),
+        [this](const Statement& statement) { write_statement(statement); },
+        [&](int64_t loop, const auto& write_body) {
+          host_.for_each_step(loop, body, [&] {
+            host_.line("if (launch.failed() || must_stop(call)) return;");
+            write_body();
+          });
+          host_.line("launch.use(call);");
+        });
     file_ += "\nvoid run(const torch_ops_call* call) {\nLauncher launch(call);\n";
     file_ += declare_arguments(program_, glossary_.arguments);
     file_ += "[[maybe_unused]] const int64_t largest_size = largest(call->sizes, " +
@@ -63,12 +79,25 @@ class FileWriter {
   }
 
  private:
+  void write_statement(const Statement& statement) {
+    if (const auto* memory = statement.as<Allocate>()) {
+      write_allocation(*memory);
+    } else if (const auto* fill = statement.as<Fill>()) {
+      write_fill(*fill);
+    } else {
+      if (statement.scope != kTop) host_.line("launch.use(reusing.for_next_launch());");
+      write_launch(statement, std::to_string(launches_++));
+    }
+  }
+
   std::string element_type(int64_t buffer) const {
     return storage_name(stored_dtype(program_, tree_.variant, buffer));
   }
 
   std::string element_count(int64_t buffer) {
-    return "volume(" + join(host_(program_.buffers[buffer].shape)) + ")";
+    Values extents = program_.buffers[buffer].shape;
+    if (const Value slots = program_.buffers[buffer].slots) extents.push_back(slots);
+    return "volume(" + join(host_(extents)) + ")";
   }
 
   std::string box(const Values& variables) {
@@ -102,6 +131,9 @@ class FileWriter {
             ? glossary_.buffers[memory.takes_over]
             : "launch.workspace<" + element_type(buffer) + ">(" + element_count(buffer) + ")";
     host_.line("auto* const " + glossary_.buffers[buffer] + " = " + source + ";");
+    for (const auto& [scope, view] : views_by_scope(program_, tree_.body)) {
+      if (scope == kTop && memory_of(program_, view) == buffer) host_.declare_view(view);
+    }
   }
 
   void write_fill(const Fill& fill) {
@@ -137,8 +169,13 @@ class FileWriter {
 
   void add_uses(const Statement& launch, const FunctionWriter& device, Interface& interface) {
     for (const int64_t buffer : device.buffers_used()) {
-      if (tables_.count(buffer) != 0) continue;
-      interface.add(pointer_parameter(launch.body, buffer, element_type(buffer)),
+      const Buffer& own = program_.buffers[buffer];
+      const bool is_declared_inside = own.is_view() && !encloses(program_, own.scope, launch.scope);
+      if (tables_.count(buffer) != 0 || is_declared_inside) continue;
+      // A thread that runs steps reads what it wrote, and by other names.
+      const bool may_alias = runs_steps(launch) && own.role != Role::Input;
+      interface.add(may_alias ? element_type(buffer) + "* "
+                              : pointer_parameter(launch.body, buffer, element_type(buffer)),
                     glossary_.buffers[buffer]);
       const std::string count = element_count(buffer);
       if (std::count(interface.counts.begin(), interface.counts.end(), count) == 0) {
@@ -238,6 +275,7 @@ class FileWriter {
   const Glossary glossary_;
   FunctionWriter host_;
   std::string file_;
+  int launches_ = 0;
 };
 
 }  // namespace

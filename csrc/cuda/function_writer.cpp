@@ -6,6 +6,7 @@
 #include "cuda/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/long_sums.h"
 
 namespace torch_ops::cuda {
@@ -120,6 +121,10 @@ void FunctionWriter::define(Value node) {
   if (node.is_constant()) {
     scopes_.front().names[node] =
         type_of(node) == "Index" ? "Index(" + std::to_string(node.integer()) + ")" : literal(node);
+  } else if (node.kind() == Kind::Step) {
+    const std::string name = step_name(node.integer());
+    if (own_steps_.count(node.integer()) == 0) arguments_used_[node] = name;
+    scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
   } else if (node.kind() == Kind::Size || node.kind() == Kind::Attribute) {
     const std::string& name = arguments_used_[node] = glossary_.arguments.at(node);
     scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
@@ -215,8 +220,35 @@ void FunctionWriter::close_scope(const std::string& header, const std::string& f
 }
 
 void FunctionWriter::only_if(const std::string& condition, const Action& body) {
-  block("if (" + condition + ") {", [&] {
+  apart("if (" + condition + ") {", body);
+}
+
+void FunctionWriter::apart(const std::string& header, const Action& body) {
+  block(header, [&] {
     scopes_.back().is_branch = true;
+    body();
+  });
+}
+
+void FunctionWriter::declare_view(int64_t view) {
+  const Program& program = glossary_.program;
+  const int64_t memory = memory_of(program, view);
+  std::string offset = as("int64_t", slot_of(program, view));
+  for (const Value extent : program.buffers[view].shape) offset += " * " + as("int64_t", extent);
+  buffers_used_.insert(memory);
+  line("[[maybe_unused]] auto* const " + glossary_.buffers[view] + " = " +
+       glossary_.buffers[memory] + " + " + offset + ";");
+}
+
+void FunctionWriter::for_each_step(int64_t loop, const Block& block, const Action& body) {
+  const Program& program = glossary_.program;
+  own_steps_.insert(loop);
+  const std::string begin = as("int64_t", program.loops[loop].begin);
+  const std::string end = as("int64_t", program.loops[loop].end);
+  apart(spell_steps(program, loop, begin, end), [&] {
+    for (const auto& [scope, view] : views_by_scope(program, block)) {
+      if (scope == loop) declare_view(view);
+    }
     body();
   });
 }

@@ -47,6 +47,11 @@ class FunctionWriter {
   void block(const std::string& header, const Action& body, const std::string& footer = "}");
   // Whatever `body` is the first to need is computed only where `condition` holds.
   void only_if(const std::string& condition, const Action& body);
+  // Runs `body` at each step of the loop, after declaring the views that `block` uses there.
+  void for_each_step(int64_t loop, const Block& block, const Action& body);
+  void declare_view(int64_t view);
+  // Runs `body` in a block that no value is moved out of.
+  void apart(const std::string& header, const Action& body);
   // Declares `variable` as so many steps from its start.
   void bind(Value variable, const std::string& step);
 
@@ -86,6 +91,7 @@ class FunctionWriter {
   Names names_;
   std::vector<Scope> scopes_;
   int loops_written_ = 0;
+  std::set<int64_t> own_steps_;  // the loops that it has written
   std::map<Value, std::string> arguments_used_;
   std::set<int64_t> buffers_used_;
 };

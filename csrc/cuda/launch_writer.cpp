@@ -4,6 +4,7 @@
 
 #include "cuda/passes.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops::cuda {
@@ -123,7 +124,9 @@ class PhaseWriter {
       function = is_atomic ? combiner + "::atomic" : "update<" + combiner + ">";
     }
     const std::string address = code_.address(write.buffer, write.indices);
-    std::string call = function + "(" + address + ", " + value + ")";
+    const bool is_wide = code_.glossary().program.buffers[write.buffer].is_wide;
+    std::string call =
+        function + "(" + address + ", " + (is_wide ? "double(" + value + ")" : value) + ")";
     if (is_atomic && share_of(tasks_, write.buffer) != nullptr) {
       const std::string& data = code_.glossary().buffers[write.buffer];
       call = wide_name(data) + " == nullptr ? " + call + " : " + function + "(" + wide_name(data) +
@@ -144,7 +147,14 @@ class PhaseWriter {
 
 void write_for_thread(const Statement& launch, FunctionWriter& code) {
   bind_all(launch.variables, "point", "points[n]", code);
-  PhaseWriter(launch, code, "").write_phase(launch.body[0]);
+  const auto write = [&](const Statement& phase) {
+    PhaseWriter(launch, code, "").write_phase(phase);
+  };
+  if (!runs_steps(launch)) return write(launch.body[0]);
+  follow_scopes(
+      code.glossary().program, launch.scope, launch.body.begin(), launch.body.end(),
+      [&](const Statement& phase) { code.apart("{", [&] { write(phase); }); },
+      [&](int64_t loop, const auto& body) { code.for_each_step(loop, launch.body, body); });
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ double Magnitudes::bound_of(Value node) const {
     }
     return sum;
   }
-  if (node.kind() == Kind::Variable || node.is(Prim::Minimum) || node.is(Prim::Maximum)) {
+  if (node.kind() == Kind::Variable || node.kind() == Kind::Step || node.is(Prim::Minimum) ||
+      node.is(Prim::Maximum)) {
     return std::max(of(0), of(1));
   }
   if (node.kind() != Kind::Apply) return HUGE_VAL;

@@ -22,6 +22,7 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
       {"square_triangles", square_triangles},
       {"group_stores", group_stores},
       {"separate_writers", separate_writers},
+      {"fuse_steps", fuse_steps},
       {"assign_loops", assign_loops},
       {"widen_sums", widen_sums},
       {"fuse_rows", fuse_rows},
@@ -37,11 +38,14 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
 void widen_sums(Tree& tree) {
   if (tree.variant.compute != TORCH_OPS_FLOAT32) return;
   edit_tasks(tree, [&tree](Statement& launch, std::vector<Nest>& nests) {
+    if (runs_steps(launch)) return;
     const Nest& nest = nests[0];
     const Values writing = joined(launch.variables, reduces(nest) ? Values() : nest.loops());
     std::map<int64_t, Estimate> updates;
     for (const Write* write : nest.writes()) {
-      if (write->mode != Write::Mode::Merge || piling_loops(*write, writing).empty()) continue;
+      if (write->mode != Write::Mode::Merge || tree.program.buffers[write->buffer].is_wide ||
+          piling_loops(*write, writing).empty())
+        continue;
       for (const Product& count : point_count(tree.program, writing)) {
         updates[write->buffer].push_back(count);
       }
@@ -70,7 +74,7 @@ void skip_idle_points(Tree& tree) {
 }
 
 bool has_uniform_bounds(Value variable) {
-  return is_call_constant(variable[0]) && is_call_constant(variable[1]);
+  return is_step_constant(variable[0]) && is_step_constant(variable[1]);
 }
 
 Values writing_variables(const Statement& leaf, const Values& domain) {

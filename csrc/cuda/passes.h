@@ -19,7 +19,10 @@ void square_triangles(Tree& tree);
 // Splits phases until the writes of each have the same writers and cannot meet, unless atomically.
 void separate_writers(Tree& tree);
 
-// Makes a launch of each phase, and shares out its loops so that a warp's accesses coalesce.
+// Makes one launch of a loop of steps whose channels are independent, with a thread for each.
+void fuse_steps(Tree& tree);
+
+// Makes a launch of each other phase, and shares out its loops so that a warp's accesses coalesce.
 void assign_loops(Tree& tree);
 
 // Shares the buffers to which many float32 terms may be added atomically, so that the host may give

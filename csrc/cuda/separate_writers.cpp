@@ -54,6 +54,7 @@ void separate_writers(Tree& tree) {
       auto home = std::find_if(parts.begin(), parts.end(),
                                [&](const Nest& part) { return may_join(part, leaf); });
       if (home == parts.end()) (home = parts.emplace(home))->outer = group.outer;
+      home->scope = group.scope;
       home->leaves.push_back(std::move(leaf));
     }
     for (const Nest& part : parts) phases.push_back(part.phase());

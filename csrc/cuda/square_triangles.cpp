@@ -11,7 +11,7 @@ namespace {
 // One end fixed and the other moving covers half of the square on average. A window, with both ends
 // moving, may cover next to none of it.
 bool is_triangular(Value variable) {
-  return is_call_constant(variable[0]) != is_call_constant(variable[1]) &&
+  return is_step_constant(variable[0]) != is_step_constant(variable[1]) &&
          !variable[0].node().has_load && !variable[1].node().has_load;
 }
 

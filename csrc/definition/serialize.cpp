@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::string_view kMagic = "torch-ops-program";
 constexpr int64_t kVersion = 1;
+constexpr std::string_view kRecurrence = "recurrence";
 
 // Each in the order of its enumeration.
 using Words = std::vector<std::string_view>;
@@ -49,6 +50,8 @@ class Writer {
     section("nodes", nodes, [&](Value item) { node(item); });
     section("buffers", program.buffers, [&](const Buffer& item) {
       string(item.name).choice(kRoles, item.role).choice(kTypes, item.type).values(item.shape);
+      if (!item.recurrence) return;
+      word(kRecurrence).number(item.recurrence->is_reversed).number(item.recurrence->checkpoint);
     });
     section("stores", program.stores, [&](const Store& item) { store(item); });
   }
@@ -140,6 +143,9 @@ class Reader {
     section("nodes", [&] { nodes_.push_back(node()); });
     section("buffers", [&] {
       program_.buffers.push_back({string(), choice<Role>(kRoles), choice<Type>(kTypes), values()});
+      if (rest_.substr(0, kRecurrence.size()) != kRecurrence) return;
+      expect(kRecurrence);
+      program_.buffers.back().recurrence = Recurrence{number() != 0, number()};
     });
     section("stores", [&] { program_.stores.push_back(store()); });
     if (!rest_.empty()) fail("the end", word());

@@ -9,6 +9,7 @@
 #include "derive/sweep.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/cycles.h"
 
 namespace torch_ops {
 namespace {
@@ -18,11 +19,12 @@ constexpr const char* kTooLarge =
     "the derivative has more than 200,000 operations; split the formula into several operators, "
     "or take a derivative of lower order";
 
-// Whether `store` reaches every element of `buffer`.
-bool covers(const Store& store, const Buffer& buffer) {
-  Values seen;
+// Whether `store` reaches every element of `buffer`, if it reaches all of the axis `except`.
+bool covers(const Store& store, const Buffer& buffer, size_t except = SIZE_MAX) {
+  Values seen = except == SIZE_MAX ? Values() : store.indices[except].free_variables();
   for (size_t axis = 0; axis < store.indices.size(); ++axis) {
     const Value index = store.indices[axis];
+    if (axis == except) continue;
     if (index.kind() != Kind::Variable || index[1] != buffer.shape[axis] || contains(seen, index)) {
       return false;
     }
@@ -30,6 +32,23 @@ bool covers(const Store& store, const Buffer& buffer) {
   }
   return store.guard.is_constant(1) &&
          std::all_of(store.domain.begin(), store.domain.end(), is_axis);
+}
+
+// Whether one store reaches the state before each step of a scan, and the other the final state.
+bool cover_together(const Store& steps, const Store& final, const Buffer& buffer) {
+  for (size_t axis = 0; axis < buffer.shape.size(); ++axis) {
+    const Value index = steps.indices[axis];
+    if (index.free_variables().size() != 1) continue;
+    const Value step = index.free_variables()[0];
+    const bool is_rest = index == step
+                             ? final.indices[axis] == step[1]
+                             : (index - step).is_constant(1) && final.indices[axis].is_constant(0);
+    if (is_rest && (buffer.shape[axis] - step[1]).is_constant(1) && covers(steps, buffer, axis) &&
+        covers(final, buffer, axis)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // Adds the stores of the gradients to a program. The outputs that it had become temporaries.
@@ -51,18 +70,37 @@ class Reversal {
     std::vector<Store>& stores = program_.stores;
     stores.erase(std::remove_if(stores.begin(), stores.end(), std::mem_fn(&Store::is_check)),
                  stores.end());
+    count_all_reads();
     const std::vector<int> levels = order_stores(program_);
-    find_active();
+    const std::vector<std::vector<int64_t>> cycles = buffer_cycles(program_);
+    // In a circle, what is found of one buffer can be news to those before it.
+    for (size_t known = SIZE_MAX; known != active_buffers_.size() + steep_buffers_.size();) {
+      known = active_buffers_.size() + steep_buffers_.size();
+      find_active();
+      if (cycles.empty()) break;
+    }
 
     // Outputs go together, whatever their level, so that they share one walk.
-    std::map<int, std::map<int64_t, std::vector<Store>>, std::greater<>> by_level;
+    std::map<int, Writers, std::greater<>> by_level;
     for (const Store& store : stores) {
       const bool is_output = program_.buffers[store.buffer].role == Role::Output;
       by_level[is_output ? INT32_MAX : levels[store.buffer]][store.buffer].push_back(store);
     }
-    for (const auto& level : by_level) {
-      for (const auto& [buffer, writers] : level.second) seed(buffer, writers);
-      sweep_.run([this](Value node, const Use& use) { propagate(node, use); });
+    for (auto& [level, buffers] : by_level) {
+      for (const std::vector<int64_t>& cycle : cycles) {
+        if (buffers.count(cycle[0]) == 0) continue;
+        Writers own;
+        for (const int64_t buffer : cycle) own.insert(buffers.extract(buffer));
+        reverse_cycle(own);
+      }
+      for (const auto& [buffer, writers] : buffers) {
+        if (cotangents_.count(buffer) == 0 || active_buffers_.count(buffer) == 0) continue;
+        const std::optional<int64_t> counter = count_reads(buffer, writers);
+        seed(writers, [&](const Values& cell) {
+          return counter ? not_equal(program_.load(*counter, cell), graph_.real(0)) : Value();
+        });
+      }
+      sweep();
     }
     for (const auto& entry : adjoints_) {
       for (const Store& store : entry.second) stores.push_back(number_domain(store));
@@ -72,6 +110,84 @@ class Reversal {
   }
 
  private:
+  using Writers = std::map<int64_t, std::vector<Store>>;
+
+  void sweep() {
+    sweep_.run([this](Value node, const Use& use) { propagate(node, use); });
+  }
+
+  // Counting the reads of a recurrence would double the work of its gradient. So a kernel skips the
+  // elements whose cotangent is zero instead: WasRead offers both. Only the count can be derived
+  // further, since a zero cotangent still has a slope.
+  void count_all_reads() {
+    if (!program_.has_recurrence()) return;
+    rewrite(program_, [this](Value old, const Values& operands) {
+      return old.is(Prim::WasRead) ? not_equal(operands[0], graph_.real(0)) : Value();
+    });
+  }
+
+  // The buffers of a circle are seeded together, so their reads are known only afterwards. The
+  // first attempt assumes that every element is read.
+  void reverse_cycle(Writers buffers) {
+    bool is_used = false;
+    bool is_steep = false;
+    for (auto entry = buffers.begin(); entry != buffers.end();) {
+      is_used |= cotangents_.count(entry->first) != 0;
+      const bool is_active = active_buffers_.count(entry->first) != 0;
+      is_steep |= is_active && steep_buffers_.count(entry->first) != 0;
+      entry = is_active ? std::next(entry) : buffers.erase(entry);
+    }
+    if (!is_used) return;
+    for (const auto& entry : buffers) cotangent_buffer(entry.first);
+    const Writers before = adjoints_;
+    for (const auto& entry : buffers) seed(entry.second, [](const Values&) { return Value(); });
+    sweep();
+    const auto is_read = [this](const auto& entry) { return is_all_read(entry.first); };
+    if (!is_steep || std::all_of(buffers.begin(), buffers.end(), is_read)) return;
+
+    adjoints_ = before;
+    std::map<int64_t, int64_t> counters;
+    for (const auto& entry : buffers) {
+      const int64_t buffer = entry.first;
+      if (!is_all_read(buffer)) counters[buffer] = add_counter(buffer);
+      seed(entry.second, [&](const Values& cell) {
+        if (counters.count(buffer) == 0) return Value();
+        return apply(Prim::WasRead, {program_.load(counters.at(buffer), cell),
+                                     program_.load(cotangents_.at(buffer), cell)});
+      });
+    }
+    sweep();
+    for (const auto& [buffer, counter] : counters) count_into(counter, buffer);
+  }
+
+  bool is_all_read(int64_t buffer) {
+    const Buffer& whole = program_.buffers[buffer];
+    const std::vector<Store>& reads = adjoints_[cotangents_.at(buffer)];
+    return std::any_of(reads.begin(), reads.end(), [&](const Store& read) {
+      const auto completes = [&](const Store& last) { return cover_together(read, last, whole); };
+      return covers(read, whole) ||
+             (whole.recurrence && std::any_of(reads.begin(), reads.end(), completes));
+    });
+  }
+
+  // A temporary with an element for each of the buffer's, which come in the opposite order.
+  int64_t add_adjoint(int64_t buffer, const std::string& prefix) {
+    Buffer adjoint = program_.buffers[buffer];
+    adjoint.name = prefix + adjoint.name;
+    if (adjoint.recurrence) adjoint.recurrence->is_reversed = !adjoint.recurrence->is_reversed;
+    return program_.add_buffer(std::move(adjoint));
+  }
+
+  int64_t add_counter(int64_t buffer) { return add_adjoint(buffer, "reads_of_"); }
+
+  void count_into(int64_t counter, int64_t buffer) {
+    for (Store read : adjoints_[cotangents_.at(buffer)]) {
+      read.buffer = counter;
+      read.value = graph_.real(1);
+      adjoints_[counter].push_back(std::move(read));
+    }
+  }
+
   bool is_active(Value node) const { return active_nodes_.count(node) != 0; }
 
   // A node is active if a slope leads from it to an input whose gradient is needed.
@@ -116,46 +232,30 @@ class Reversal {
   // An element of a temporary that nothing read has a zero cotangent but maybe an infinite slope.
   // Where that can happen, a buffer counts the reads of each element.
   std::optional<int64_t> count_reads(int64_t buffer, const std::vector<Store>& writers) {
-    Buffer counts = program_.buffers[buffer];
-    if (counts.role != Role::Temporary) return std::nullopt;
-    const std::vector<Store> reads = adjoints_[cotangents_.at(buffer)];
-    if (std::any_of(reads.begin(), reads.end(),
-                    [&](const Store& s) { return covers(s, counts); }) ||
+    if (program_.buffers[buffer].role != Role::Temporary || is_all_read(buffer) ||
         std::all_of(writers.begin(), writers.end(),
                     [this](const Store& s) { return has_finite_slopes(s); })) {
       return std::nullopt;
     }
-    counts.name = "reads_of_" + counts.name;
-    const int64_t counter = program_.add_buffer(std::move(counts));
-    for (Store read : reads) {
-      read.buffer = counter;
-      read.value = graph_.real(1);
-      adjoints_[counter].push_back(std::move(read));
-    }
+    const int64_t counter = add_counter(buffer);
+    count_into(counter, buffer);
     return counter;
   }
 
-  void seed(int64_t buffer, const std::vector<Store>& writers) {
-    if (cotangents_.count(buffer) == 0 || active_buffers_.count(buffer) == 0) return;
-    const std::optional<int64_t> counter = count_reads(buffer, writers);
+  // `is_read` gives the condition under which a cell was read, or null if that does not matter.
+  void seed(const std::vector<Store>& writers, const std::function<Value(const Values&)>& is_read) {
     for (const Store& store : writers) {
-      Use use{store.domain, 0, program_.load(cotangents_.at(buffer), store.indices)};
+      const Values& shape = program_.buffers[store.buffer].shape;
+      Use use{store.domain, 0, program_.load(cotangents_.at(store.buffer), store.indices)};
       use = sweep_.narrowed(use, store.guard);
-      use = sweep_.narrowed(use, in_range(graph_, store.indices, program_.buffers[buffer].shape));
-      if (counter) {
-        use =
-            sweep_.narrowed(use, not_equal(program_.load(*counter, store.indices), graph_.real(0)));
-      }
+      use = sweep_.narrowed(use, in_range(graph_, store.indices, shape));
+      if (const Value condition = is_read(store.indices)) use = sweep_.narrowed(use, condition);
       sweep_.send(store.value, use);
     }
   }
 
   int64_t cotangent_buffer(int64_t buffer) {
-    if (cotangents_.count(buffer) == 0) {
-      Buffer cotangent = program_.buffers[buffer];
-      cotangent.name = "grad_" + cotangent.name;
-      cotangents_[buffer] = program_.add_buffer(std::move(cotangent));
-    }
+    if (cotangents_.count(buffer) == 0) cotangents_[buffer] = add_adjoint(buffer, "grad_");
     return cotangents_.at(buffer);
   }
 

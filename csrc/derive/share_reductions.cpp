@@ -5,6 +5,7 @@
 #include "derive/restate.h"
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/cycles.h"
 
 namespace torch_ops {
 namespace {
@@ -96,7 +97,8 @@ struct Axis {
 
 class Sharer {
  public:
-  explicit Sharer(Program& program) : program_(program), graph_(*program.graph) {}
+  explicit Sharer(Program& program)
+      : program_(program), graph_(*program.graph), cyclic_(cyclic_buffers(program)) {}
 
   void run() {
     const std::set<Value> conditional = conditional_nodes(program_);
@@ -110,7 +112,7 @@ class Sharer {
  private:
   // A load of `reduction` from a new stage; null if it has no key or should not be staged.
   Value shared(Value reduction, bool is_conditional) {
-    if (reduction.kind() != Kind::Reduce || is_tiny(reduction)) return {};
+    if (reduction.kind() != Kind::Reduce || is_tiny(reduction) || reads_state(reduction)) return {};
     std::map<Value, Axis> axes;
     for (const Value variable : reduction.free_variables()) axes[variable] = {variable, variable};
     Value value = reduction;
@@ -169,6 +171,14 @@ class Sharer {
     return keyed;
   }
 
+  // A stage in a recurrence must have its steps as the leading axes.
+  bool reads_state(Value reduction) const {
+    const Values nodes = cyclic_.empty() ? Values() : topological({reduction});
+    return std::any_of(nodes.begin(), nodes.end(), [this](Value node) {
+      return node.kind() == Kind::Load && cyclic_.count(node.integer()) != 0;
+    });
+  }
+
   static bool is_tiny(Value reduction) {
     return reduction.operands().size() == 2 && reduction.node().reduce_depth == 1 &&
            fixed_extent(reduction[1]).value_or(INT64_MAX) <= kTinyExtent;
@@ -201,6 +211,7 @@ class Sharer {
 
   Program& program_;
   Graph& graph_;
+  const std::set<int64_t> cyclic_;
   std::map<Value, int64_t> buffers_;
   std::vector<Store> stores_;
 };

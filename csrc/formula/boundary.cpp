@@ -123,6 +123,14 @@ Value read_element(Program& program, const Indexable& tensor, const Values& indi
     return with_index_checks(program, tensor, indices, constant);
   }
   Value value = program.load(tensor.buffer, cells);
+  if (tensor.outside) {
+    ValueMap place;
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      place[tensor.outside_indices[axis]] = indices[axis];
+    }
+    return select(in_range(*program.graph, indices, tensor.shape), value,
+                  cast(substitute(tensor.outside, place), value.type()));
+  }
   // A load is already zero out of range.
   if (std::any_of(tensor.boundaries.begin(), tensor.boundaries.end(), is_nonzero_number)) {
     for (size_t axis = indices.size(); axis-- > 0;) {

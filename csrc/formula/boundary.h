@@ -28,6 +28,11 @@ struct Indexable {
   // A stage that uses enclosing indices gains a leading axis for each, which is read at these.
   Values outer_indices;
   Values constants;  // a table's elements, row-major
+  // A boundary that is a function: its value at these variables.
+  Value outside = {};
+  Values outside_indices = {};
+  Values position = {};    // of the element being defined, while a recurrence reads itself
+  bool is_number = false;  // all its elements are one constant
 };
 
 // The cells that `indices` stand for. Under a number they stay out of range, so a store drops them.

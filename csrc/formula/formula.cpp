@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
+#include "formula/loop.h"
 #include "ir/build.h"
 #include "ir/print.h"
 #include "signature/signature.h"
@@ -12,7 +14,6 @@ namespace {
 
 constexpr size_t kMaxOperations = 50'000;
 constexpr size_t kMaxStages = 1'000;
-constexpr int kMaxReductionDepth = 16;
 // A loop that only repeats itself never reaches the limit on distinct operations.
 constexpr size_t kMaxRepeats = 500'000;
 // One operation can take many nodes: an argmax copies its operand.
@@ -23,26 +24,6 @@ constexpr const char* kTooManyOperations =
     "with to.sum or to.stage, or call a smaller operator in a loop";
 
 bool is_static(Value value) { return value.free_variables().empty() && !value.node().has_load; }
-
-std::vector<Extent> extents_of(const Values& shape) {
-  std::vector<Extent> extents;
-  for (Value size : shape) extents.push_back({size.graph().integer(0), size});
-  return extents;
-}
-
-// The variables that `store` uses and does not bind.
-Values enclosing_variables(const Store& store) {
-  Values enclosing;
-  for (Value root : store.roots()) {
-    for (Value variable : root.free_variables()) {
-      if (!contains(store.domain, variable) && !contains(enclosing, variable)) {
-        enclosing.push_back(variable);
-      }
-    }
-  }
-  std::sort(enclosing.begin(), enclosing.end());
-  return enclosing;
-}
 
 Value unless_empty(Program& program, const Values& variables, Value value) {
   const Fault fault = {true,
@@ -57,46 +38,23 @@ Value unless_empty(Program& program, const Values& variables, Value value) {
 
 }  // namespace
 
-// New variables, which are in scope while this lives.
-class Formula::Loop {
- public:
-  Loop(Formula& formula, const std::vector<Extent>& extents, bool is_reduction = false)
-      : formula_(formula), depth_(is_reduction ? 1 : 0) {
-    if (formula.open_reductions_ + depth_ > kMaxReductionDepth) {
-      throw LimitError(
-          "reductions nest at most 16 deep: reduce over a tuple of extents, or split the formula");
+std::vector<Extent> extents_over(const Values& shape) {
+  std::vector<Extent> extents;
+  for (Value size : shape) extents.push_back({size.graph().integer(0), size});
+  return extents;
+}
+
+Values enclosing_variables(const std::vector<Store>& stores) {
+  std::set<Value> enclosing;
+  for (const Store& store : stores) {
+    for (Value root : store.roots()) {
+      for (Value variable : root.free_variables()) {
+        if (!contains(store.domain, variable)) enclosing.insert(variable);
+      }
     }
-    for (const auto& [begin, end] : extents) {
-      formula.require_integer(begin, "the start of a range");
-      formula.require_integer(end, "an extent");
-      variables_.push_back(formula.program_.graph->variable(begin, end));
-    }
-    Values& open = formula.open_variables_;
-    open.insert(open.end(), variables_.begin(), variables_.end());
-    formula.open_reductions_ += depth_;
   }
-
-  Loop(const Loop&) = delete;
-  Loop& operator=(const Loop&) = delete;
-
-  ~Loop() {
-    formula_.open_variables_.resize(formula_.open_variables_.size() - variables_.size());
-    formula_.open_reductions_ -= depth_;
-  }
-
-  const Values& variables() const { return variables_; }
-
-  Value evaluate(const Body& body) const {
-    const Value value = body(variables_);
-    formula_.require_in_scope(value);
-    return value;
-  }
-
- private:
-  Formula& formula_;
-  int depth_;
-  Values variables_;
-};
+  return {enclosing.begin(), enclosing.end()};
+}
 
 // Counts one operation against the limits, if it turns out to be new.
 class Formula::Step {
@@ -168,6 +126,7 @@ Value Formula::call(std::string_view operation, const Values& operands) {
 
 Value Formula::read(const Indexable& tensor, const Values& indices) {
   require_indices(tensor, indices);
+  if (!tensor.position.empty()) require_earlier(tensor, indices);
   const Step step(*this);
   return step.counted(read_element(program_, tensor, indices));
 }
@@ -243,12 +202,10 @@ Indexable Formula::declare_stage(const std::string& name, const Values& shape,
   return stage;
 }
 
-// `store` indexes only the stage's own axes. It gains one for each enclosing index that it uses.
-Indexable Formula::add_stage(Indexable stage, Store store) {
+// The buffer gains a leading axis for each of the enclosing indices.
+void Formula::add_buffer(Indexable& stage, Type type, const Values& enclosing) {
   Values shape;
-  Values outer_domain;
-  ValueMap renamed;
-  for (Value variable : enclosing_variables(store)) {
+  for (Value variable : enclosing) {
     if (!is_static(variable[0]) || !is_static(variable[1])) {
       throw FormulaTypeError(stage.name +
                              " uses an enclosing index whose range varies, so it has no shape: "
@@ -257,36 +214,50 @@ Indexable Formula::add_stage(Indexable stage, Store store) {
     const Value begin = without_checks(variable[0]);
     shape.push_back(without_checks(variable[1]) - begin);
     stage.outer_indices.push_back(variable - begin);
-    outer_domain.push_back(program_.graph->variable(program_.graph->integer(0), shape.back()));
-    renamed[variable] = outer_domain.back() + begin;
   }
-  if (!renamed.empty()) store = substitute(store, renamed);
-  store.domain.insert(store.domain.begin(), outer_domain.begin(), outer_domain.end());
-  store.indices.insert(store.indices.begin(), outer_domain.begin(), outer_domain.end());
   shape.insert(shape.end(), stage.shape.begin(), stage.shape.end());
   if (shape.size() > kMaxNamedAxes) {
     throw LimitError(stage.name + " has " + std::to_string(shape.size()) +
                      " axes, and a tensor at most 16: merge some");
   }
-  stage.buffer = program_.add_buffer({stage.name, Role::Temporary, store.value.type(), shape});
+  stage.buffer = program_.add_buffer({stage.name, Role::Temporary, type, shape});
+}
+
+// `store` indexes only the axes that follow those.
+void Formula::add_store(const Indexable& stage, Store store, const Values& enclosing) {
+  Values outer_domain;
+  ValueMap renamed;
+  for (Value variable : enclosing) {
+    const size_t axis = outer_domain.size();
+    const Value extent = program_.buffers[stage.buffer].shape[axis];
+    outer_domain.push_back(program_.graph->variable(program_.graph->integer(0), extent));
+    renamed[variable] = outer_domain.back() + (variable - stage.outer_indices[axis]);
+  }
+  if (!renamed.empty()) store = substitute(store, renamed);
+  store.domain.insert(store.domain.begin(), outer_domain.begin(), outer_domain.end());
+  store.indices.insert(store.indices.begin(), outer_domain.begin(), outer_domain.end());
   store.buffer = stage.buffer;
   program_.stores.push_back(std::move(store));
+}
+
+Indexable Formula::add_stage(Indexable stage, std::vector<Store> stores) {
+  const Values enclosing = enclosing_variables(stores);
+  add_buffer(stage, stores[0].value.type(), enclosing);
+  for (Store& store : stores) add_store(stage, std::move(store), enclosing);
   return stage;
 }
 
 Indexable Formula::stage(const std::string& name, const Values& shape,
                          std::vector<Boundary> boundaries, const Body& body) {
   Indexable stage = declare_stage(name, shape, std::move(boundaries));
-  const Loop loop(*this, extents_of(stage.shape));
+  const Loop loop(*this, extents_over(stage.shape));
   const Value value = loop.evaluate(body);
-  return add_stage(std::move(stage), {loop.variables(), kNoBuffer, loop.variables(), value,
-                                      program_.graph->boolean(true), Combine::Set});
+  stage.is_number = value.is_constant();
+  return add_stage(std::move(stage), {program_.assignment(kNoBuffer, loop.variables(), value)});
 }
 
-Indexable Formula::scatter_add(const std::string& name, const Values& shape,
-                               std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
-                               const Scatter& body) {
-  Indexable stage = declare_stage(name, shape, std::move(boundaries));
+Store Formula::scatter_store(const Indexable& stage, const std::vector<Extent>& extents,
+                             const Scatter& body) {
   const Loop loop(*this, extents);
   auto [indices, value] = body(loop.variables());
   require_indices(stage, indices);
@@ -294,8 +265,43 @@ Indexable Formula::scatter_add(const std::string& name, const Values& shape,
   value =
       with_index_checks(program_, stage, indices, cast(value, promote(value.type(), Type::Int)));
   const Values cells = folded_indices(stage, indices);
-  return add_stage(std::move(stage), {loop.variables(), kNoBuffer, cells, value,
-                                      program_.graph->boolean(true), Combine::Add});
+  return {loop.variables(), kNoBuffer, cells, value, program_.graph->boolean(true), Combine::Add};
+}
+
+Indexable Formula::scatter_add(const std::string& name, const Values& shape,
+                               std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
+                               const Scatter& body) {
+  const Indexable stage = declare_stage(name, shape, std::move(boundaries));
+  return add_stage(stage, {scatter_store(stage, extents, body)});
+}
+
+// The assignment of the tensor's elements to a buffer that is yet to be named.
+Store Formula::copy_of(const Indexable& tensor, const Values& shape, Type type) {
+  const Loop loop(*this, extents_over(shape));
+  Values cell = tensor.outer_indices;
+  cell.insert(cell.end(), loop.variables().begin(), loop.variables().end());
+  return program_.assignment(kNoBuffer, loop.variables(),
+                             cast(program_.load(tensor.buffer, cell), type));
+}
+
+Indexable Formula::scatter_onto(const std::string& name, const Indexable& base,
+                                std::vector<Boundary> boundaries,
+                                const std::vector<Extent>& extents, const Scatter& body) {
+  require_whole(base);
+  const bool inherits = boundaries.empty();
+  if (!inherits && boundaries.size() != base.shape.size()) {
+    throw std::invalid_argument(name + " needs one boundary for each axis");
+  }
+  Indexable stage =
+      declare_stage(name, base.shape, inherits ? base.boundaries : std::move(boundaries));
+  if (inherits)
+    std::tie(stage.outside, stage.outside_indices) = std::tie(base.outside, base.outside_indices);
+  Store terms = scatter_store(stage, extents, body);
+  const Type type = promote(terms.value.type(), program_.buffers[base.buffer].type);
+  terms.value = cast(terms.value, type);
+  Store copy = copy_of(base, base.shape, type);
+  copy.combine = Combine::Add;
+  return add_stage(std::move(stage), {copy, terms});
 }
 
 Indexable Formula::table(const Values& shape, std::vector<Boundary> boundaries, Values constants) {
@@ -327,7 +333,7 @@ Indexable Formula::table(const Values& shape, std::vector<Boundary> boundaries, 
 void Formula::define_output(size_t position, const Body& body) {
   const int64_t id = program_.buffers_with(Role::Output).at(position);
   const Buffer output = program_.buffers[id];  // a copy, since the body may add buffers
-  const Loop loop(*this, extents_of(output.shape));
+  const Loop loop(*this, extents_over(output.shape));
   const Value value = loop.evaluate(body);
   if (promote(value.type(), output.type) != output.type) {
     throw FormulaTypeError("the shape string makes output " + std::to_string(position) + " " +
@@ -338,21 +344,28 @@ void Formula::define_output(size_t position, const Body& body) {
   program_.stores.push_back(program_.assignment(id, loop.variables(), cast(value, output.type)));
 }
 
-void Formula::copy_to_output(size_t position, const Indexable& tensor) {
-  const Values shape = program_.buffers[program_.buffers_with(Role::Output).at(position)].shape;
-  const std::string output = "output " + std::to_string(position);
+void Formula::require_whole(const Indexable& tensor) const {
+  require_indices(tensor, tensor.shape);
+  if (tensor.position.empty()) return;
+  throw std::invalid_argument(tensor.name +
+                              " may read only its earlier elements, not all of itself");
+}
+
+// Where the sizes cannot be compared yet, the call compares them.
+void Formula::require_shape(const Indexable& tensor, const Values& shape, const std::string& owner,
+                            const std::string& remedy) {
   if (shape.size() != tensor.shape.size()) {
-    throw std::invalid_argument(output + " has " + std::to_string(shape.size()) +
+    throw std::invalid_argument(owner + " has " + std::to_string(shape.size()) +
                                 " named axes, got " + tensor.name + " with " +
                                 std::to_string(tensor.shape.size()));
   }
-  require_indices(tensor, shape);
+  require_whole(tensor);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Value excess = tensor.shape[axis] - shape[axis];
     if (excess == program_.graph->integer(0)) continue;
     const auto mismatch = [&](const std::string& expected, const std::string& found) {
-      return output + " has size " + expected + " on axis " + std::to_string(axis) + ", got " +
-             tensor.name + " with " + found + ": return a function of the indices to crop or pad";
+      return owner + " has size " + expected + " on axis " + std::to_string(axis) + ", got " +
+             tensor.name + " with " + found + ": " + remedy;
     };
     if (excess.is_constant()) {
       throw std::invalid_argument(
@@ -362,8 +375,17 @@ void Formula::copy_to_output(size_t position, const Indexable& tensor) {
     add_check(not_equal(tensor.shape[axis], shape[axis]),
               static_cast<int64_t>(program_.faults.size()) - 1, {shape[axis], tensor.shape[axis]});
   }
-  define_output(position,
-                [&](const Values& indices) { return program_.load(tensor.buffer, indices); });
+}
+
+void Formula::copy_to_output(size_t position, const Indexable& tensor) {
+  const Values shape = program_.buffers[program_.buffers_with(Role::Output).at(position)].shape;
+  require_shape(tensor, shape, "output " + std::to_string(position),
+                "return a function of the indices to crop or pad");
+  define_output(position, [&](const Values& indices) {
+    Values cell = tensor.outer_indices;
+    cell.insert(cell.end(), indices.begin(), indices.end());
+    return program_.load(tensor.buffer, cell);
+  });
 }
 
 void Formula::append_output(const std::string& name, Value value) {

@@ -26,10 +26,19 @@ struct Contribution {
   Value value;
 };
 
+// The states and the records that one step of a scan gives, or all its steps.
+struct Scanned {
+  std::vector<Indexable> states;
+  std::vector<Indexable> records;
+};
+
 class Formula {
  public:
   using Body = std::function<Value(const Values& indices)>;
   using Scatter = std::function<Contribution(const Values& indices)>;
+  // These two run again if it turns out that the state needs a wider type, or further axes.
+  using ScanBody = std::function<Scanned(Value step, const std::vector<Indexable>& states)>;
+  using RecurrenceBody = std::function<Value(const Indexable& self, const Values& indices)>;
 
   // `declared` holds the sizes, attributes, inputs and outputs, and no store.
   explicit Formula(Program declared);
@@ -44,7 +53,19 @@ class Formula {
   Indexable scatter_add(const std::string& name, const Values& shape,
                         std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
                         const Scatter& body);
+  // Adds to a copy of `base`, which keeps its boundaries unless some are given.
+  Indexable scatter_onto(const std::string& name, const Indexable& base,
+                         std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
+                         const Scatter& body);
   Indexable table(const Values& shape, std::vector<Boundary> boundaries, Values constants);
+
+  Scanned scan(Value steps, const std::vector<Indexable>& initial, Recurrence order,
+               const ScanBody& body);
+  // `outside` is a number of the type that the boundary has, or comes from `boundary_function`.
+  Indexable recurrence(const std::string& name, const Values& shape,
+                       std::vector<Boundary> boundaries, const Indexable& outside, Recurrence order,
+                       const RecurrenceBody& body);
+  Indexable boundary_function(size_t rank, const Body& body);
 
   Value call(std::string_view operation, const Values& operands);
   Value read(const Indexable& tensor, const Values& indices);
@@ -59,6 +80,7 @@ class Formula {
  private:
   class Loop;
   class Step;
+  class Attempt;
 
   void require_in_scope(Value value) const;
   void require_integer(Value value, const std::string& role) const;
@@ -67,11 +89,21 @@ class Formula {
                           std::vector<Boundary> boundaries);
   Value without_checks(Value size);
   void add_check(Value failed, int64_t fault, Values reported);
-  Indexable add_stage(Indexable stage, Store store);
+  void require_shape(const Indexable& tensor, const Values& shape, const std::string& owner,
+                     const std::string& remedy);
+  void require_whole(const Indexable& tensor) const;
+  void require_earlier(const Indexable& self, const Values& indices) const;
+  Store scatter_store(const Indexable& stage, const std::vector<Extent>& extents,
+                      const Scatter& body);
+  Store copy_of(const Indexable& tensor, const Values& shape, Type type);
+  void add_buffer(Indexable& stage, Type type, const Values& enclosing);
+  void add_store(const Indexable& stage, Store store, const Values& enclosing);
+  Indexable add_stage(Indexable stage, std::vector<Store> stores);
 
   Program program_;
   Values open_variables_;
   int open_reductions_ = 0;
+  size_t open_scans_ = 0;
   size_t stages_ = 0;
   size_t operations_ = 0;
   size_t repeats_ = 0;

@@ -11,6 +11,13 @@
 //   stage                     nothing, and a body
 //   output                    the position, and a body
 //   scatter_add, sum, amax, amin, argmax, argmin     each range's start and stop, and a body
+//   scatter_onto              a tensor, then as for scatter_add
+//   boundary                  the rank, and a body
+//   recurrence                reverse, checkpoint, a `boundary` or a number of its type, and a body
+//   scan                      reverse, checkpoint, the steps, the initial tensors, and a body that
+//                             returns the next tensors and then the records
+//   part                      the number of such a call and a position. In its body that gives the
+//                             recurrence or a state, and after a scan a final state or a record.
 //
 // The calls of a body follow its line, and end in `return <terms>`. A call that raised, which the
 // formula's code then caught, ends in `failed<number>`. Wheels are found by a digest of this text,
@@ -66,7 +73,8 @@ std::string failure_of(int64_t call) { return "failed" + std::to_string(call); }
 
 // The builder trusts its callers with these, and a stored text may be damaged.
 void check_declaration(const LanguageCall& call) {
-  bool fits = call.function == "input" || call.boundaries.size() == call.shape.size();
+  bool fits = call.function == "input" || call.function == "scatter_onto" ||
+              call.boundaries.size() == call.shape.size();
   if (call.function == "table") {
     double elements = 1;
     for (const Term& size : call.shape) {
@@ -89,10 +97,14 @@ Combine combine_of(std::string_view function) {
   return function == "amax" || function == "argmax" ? Combine::Max : Combine::Min;
 }
 
+Recurrence order_of(const Terms& arguments) {
+  return {arguments.at(0).number != 0, std::max<int64_t>(arguments.at(1).number, 0)};
+}
+
 class Replay {
  public:
-  Replay(const Signature& signature, const std::string& transcript, Format format)
-      : transcriber_(signature, format), text_(transcript.substr(kTitle.size())) {
+  Replay(Transcriber& transcriber, const std::string& calls)
+      : transcriber_(transcriber), text_(calls) {
     text_.imbue(std::locale::classic());
     advance();
   }
@@ -101,6 +113,15 @@ class Replay {
     run_calls();
     require(word_.empty());
     return transcriber_.program();
+  }
+
+  // A body that raised has no `return`, and so raises again.
+  Terms run_body() {
+    run_calls();
+    require(word_ == "return");
+    Terms results = terms();
+    advance();
+    return results;
   }
 
  private:
@@ -148,7 +169,7 @@ class Replay {
   void run_calls() {
     while (!word_.empty() && word_ != "return" && word_.rfind("failed", 0) != 0) {
       const LanguageCall call = read_call();
-      const std::string failure = failure_of(call_count_++);
+      const std::string failure = failure_of(transcriber_.call_count());
       try {
         transcriber_.run(call, [this](const Terms& /*indices*/) { return run_body(); });
       } catch (const std::exception&) {
@@ -158,21 +179,11 @@ class Replay {
     }
   }
 
-  // A body that raised has no `return`, and so raises again.
-  Terms run_body() {
-    run_calls();
-    require(word_ == "return");
-    Terms results = terms();
-    advance();
-    return results;
-  }
-
   static constexpr auto kLastMode = static_cast<uint8_t>(Boundary::Mode::Circular);
 
-  Transcriber transcriber_;
+  Transcriber& transcriber_;
   std::istringstream text_;
   std::string word_;  // that starts the next line
-  int64_t call_count_ = 0;
 };
 
 }  // namespace
@@ -220,25 +231,76 @@ std::vector<Extent> Transcriber::extents(const Terms& ends) const {
   return ranges;
 }
 
-Values Transcriber::run_body(const Body& body, int64_t number, const Values& indices) {
+Terms Transcriber::run_body(const Body& body, int64_t number, const Values& indices) {
   indices_[number] = indices;
   Terms terms;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     terms.push_back({Term::Kind::Index, number, static_cast<int64_t>(axis)});
   }
-  const Terms results = body(terms);
+  Terms results = body(terms);
   text_ += "return" + text_of(results) + '\n';
-  if (results.empty()) throw std::invalid_argument("a body must return a value");
-  return values(results);
+  return results;
+}
+
+// The user's function runs once. If the builder needs the body again, its calls are replayed, and
+// keep their numbers.
+Transcriber::Repeatable Transcriber::repeatable(const Body& body, int64_t number) {
+  return [this, &body, number, start = text_.size()](const Values& indices) {
+    if (text_.size() == start) return run_body(body, number, indices);
+    const std::string calls = text_.substr(start);
+    for (auto line = known_lines_.begin(); line != known_lines_.end();) {
+      line = line->second > number ? known_lines_.erase(line) : std::next(line);
+    }
+    call_count_ = number + 1;
+    const Body replayed = [&](const Terms& /*indices*/) { return Replay(*this, calls).run_body(); };
+    Terms results = run_body(replayed, number, indices);
+    text_.replace(start, std::string::npos, calls);
+    return results;
+  };
+}
+
+void Transcriber::perform_scan(const LanguageCall& call, int64_t number, const Body& body) {
+  const Terms& arguments = call.arguments;
+  const Value steps = value(arguments.at(2));
+  std::vector<Indexable> initial;
+  for (size_t k = 3; k < arguments.size(); ++k) initial.push_back(tensor(arguments[k]));
+  const Repeatable run_step = repeatable(body, number);
+  const auto step = [&](Value index, const std::vector<Indexable>& states) {
+    parts_[number] = states;
+    Scanned next;
+    for (const Term& result : run_step({index})) {
+      (next.states.size() < states.size() ? next.states : next.records).push_back(tensor(result));
+    }
+    return next;
+  };
+  auto [parts, records] = formula_.scan(steps, initial, order_of(arguments), step);
+  parts.insert(parts.end(), records.begin(), records.end());
+  parts_[number] = std::move(parts);
+}
+
+void Transcriber::perform_recurrence(const LanguageCall& call, int64_t number, const Body& body) {
+  const Term& boundary = call.arguments.at(2);
+  Indexable outside = boundary.kind == Term::Kind::Tensor ? tensor(boundary) : Indexable();
+  if (!outside.outside) outside.outside = value(boundary);
+  const Repeatable run_element = repeatable(body, number);
+  const auto element = [&](const Indexable& self, const Values& indices) {
+    parts_[number] = {self};
+    return value(run_element(indices).at(0));
+  };
+  tensors_[number] = formula_.recurrence(call.name, values(call.shape), call.boundaries, outside,
+                                         order_of(call.arguments), element);
 }
 
 // Making a constant numbers a node, and programs of format 1 depend on those numbers. So lists of
 // values are made inside the calls to `formula_`, in whichever order the C++ compiler takes them.
 void Transcriber::perform(const LanguageCall& call, int64_t number, const Body& body) {
   const auto& [function, name, arguments, shape, boundaries] = call;
-  const auto element = [&](const Values& indices) { return run_body(body, number, indices)[0]; };
+  const auto element = [&](const Values& indices) {
+    return values(run_body(body, number, indices)).at(0);
+  };
   const auto contribution = [&](const Values& indices) {
-    const Values parts = run_body(body, number, indices);
+    const Values parts = values(run_body(body, number, indices));
+    if (parts.empty()) throw std::invalid_argument(kDamaged);
     return Contribution{{parts.begin(), parts.end() - 1}, parts.back()};
   };
   if (function == "apply") {
@@ -261,6 +323,20 @@ void Transcriber::perform(const LanguageCall& call, int64_t number, const Body& 
   } else if (function == "scatter_add") {
     tensors_[number] =
         formula_.scatter_add(name, values(shape), boundaries, extents(arguments), contribution);
+  } else if (function == "scatter_onto") {
+    const Indexable base = tensor(arguments.at(0));
+    tensors_[number] = formula_.scatter_onto(
+        name, base, boundaries, extents({arguments.begin() + 1, arguments.end()}), contribution);
+  } else if (function == "scan") {
+    perform_scan(call, number, body);
+  } else if (function == "recurrence") {
+    perform_recurrence(call, number, body);
+  } else if (function == "boundary") {
+    const auto rank = static_cast<size_t>(arguments.at(0).number);
+    if (rank > kMaxNamedAxes) throw std::invalid_argument("a recurrence has at most 16 axes");
+    tensors_[number] = formula_.boundary_function(rank, element);
+  } else if (function == "part") {
+    tensors_[number] = parts_.at(arguments.at(0).number).at(arguments.at(1).number);
   } else if (function == "table") {
     tensors_[number] = formula_.table(values(shape), boundaries, values(arguments));
   } else if (function == "output") {
@@ -301,7 +377,8 @@ Program replay(const Signature& signature, const std::string& transcript, Format
   Declaration declaration = signature.declaration;
   if (transcript.find("\nappend \"") != std::string::npos) declaration.shapes.reset();
   try {
-    return Replay(parse_signature(std::move(declaration)), transcript, format).run();
+    Transcriber transcriber(parse_signature(std::move(declaration)), format);
+    return Replay(transcriber, transcript.substr(kTitle.size())).run();
   } catch (const std::out_of_range&) {
     throw std::invalid_argument(kDamaged);
   } catch (const FormulaTypeError& error) {

@@ -57,12 +57,17 @@ class Transcriber {
 
   Value value(const Term& term) const;
   const Indexable& tensor(const Term& term) const;
+  int64_t call_count() const { return call_count_; }
   const Program& program() const { return formula_.program(); }
   const std::string& transcript() const { return text_; }
 
  private:
   void perform(const LanguageCall& call, int64_t number, const Body& body);
-  Values run_body(const Body& body, int64_t number, const Values& indices);
+  void perform_scan(const LanguageCall& call, int64_t number, const Body& body);
+  void perform_recurrence(const LanguageCall& call, int64_t number, const Body& body);
+  Terms run_body(const Body& body, int64_t number, const Values& indices);
+  using Repeatable = std::function<Terms(const Values& indices)>;
+  Repeatable repeatable(const Body& body, int64_t number);
   Values values(const Terms& terms, size_t first = 0) const;
   std::vector<Extent> extents(const Terms& ends) const;
 
@@ -73,6 +78,7 @@ class Transcriber {
   std::unordered_map<int64_t, Value> results_;
   std::map<int64_t, Indexable> tensors_;
   std::map<int64_t, Values> indices_;
+  std::map<int64_t, std::vector<Indexable>> parts_;  // of scans and recurrences
 };
 
 // What tracing gives. The program is not yet normalised.

@@ -49,7 +49,7 @@ bool never_negative(Affine sum, int steps) {
   };
 
   if (term.kind() == Kind::Size) return wants_lowest && holds_with({}, 0);
-  if (term.kind() == Kind::Variable) {
+  if (term.kind() == Kind::Variable || term.kind() == Kind::Step) {
     return wants_lowest ? holds_with(term[0], 0) : holds_with(term[1], -1);
   }
   if (term.is(Prim::Minimum) || term.is(Prim::Maximum)) {

@@ -36,9 +36,14 @@ std::optional<int64_t> fixed_extent(Value variable);
 // Loops of up to this many steps are always written out.
 inline constexpr int64_t kTinyExtent = 4;
 
-// Whether the value needs no loop and no tensor, so that a kernel knows it from the start.
-inline bool is_call_constant(Value value) {
+// Whether the value needs no variable and no tensor, so that a step knows it from its start.
+inline bool is_step_constant(Value value) {
   return value.free_variables().empty() && !value.node().has_load && value.node().reduce_depth == 0;
+}
+
+// Whether it needs no step either, so that a kernel knows it from the start.
+inline bool is_call_constant(Value value) {
+  return is_step_constant(value) && !value.node().has_step;
 }
 
 // Whether `variable` runs from 0 to a bound that could be a buffer's extent.

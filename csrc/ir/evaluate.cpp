@@ -148,6 +148,18 @@ void Evaluator::for_each_point(const Values& variables, size_t first,
            [&] { for_each_point(variables, first + 1, visit); });
 }
 
+void Evaluator::for_each_step(int64_t loop, const std::function<void()>& visit) {
+  const StepLoop& steps = program_.loops[loop];
+  const int64_t begin = integer(steps.begin);
+  const int64_t end = integer(steps.end);
+  for (int64_t step = begin; step < end; ++step) {
+    if (--steps_left_ < 0) throw LimitError("the interpreter has taken too many steps");
+    current_steps_[loop] = steps.is_reversed ? begin + end - 1 - step : step;
+    forget();
+    visit();
+  }
+}
+
 void Evaluator::define(Value node, Scalar result) {
   slots_[node.id()] = {result, newest_binding(node)};
 }
@@ -201,6 +213,8 @@ Scalar Evaluator::compute(Value node) {
     }
     case Kind::Variable:
       return known(node);
+    case Kind::Step:
+      return {0, current_steps_.at(node.integer())};
     case Kind::Affine: {
       int64_t total = node.integer();
       for (size_t k = 0; k < node.operands().size(); ++k) {

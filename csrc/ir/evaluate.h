@@ -35,6 +35,9 @@ class Evaluator {
   void for_each(Value variable, int64_t begin, int64_t end, const std::function<void()>& visit);
   void for_each_point(const Values& variables, size_t first, const std::function<void()>& visit);
 
+  // Calls `visit` at each step of Program::loops[loop].
+  void for_each_step(int64_t loop, const std::function<void()>& visit);
+
   // Takes `result` for the node's value, until one of its variables changes.
   void define(Value node, Scalar result);
   // Evaluates everything afresh, since memory has changed.
@@ -68,6 +71,7 @@ class Evaluator {
   const std::vector<Scalar> attributes_;
   const Load load_;
   std::deque<Slot> slots_;
+  std::map<int64_t, int64_t> current_steps_;
   int64_t steps_left_;
   int64_t clock_ = 0;
   int64_t oldest_ = 0;

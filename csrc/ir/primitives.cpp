@@ -144,6 +144,7 @@ constexpr Primitive kRows[] = {
     {Prim::Equal,     "equal",         2, "==", 1,  kEquality, kRounded,     kJump,       VALUE(a == b)},
     {Prim::NotEqual,  "not_equal",     2, "!=", 1,  kEquality, kRounded,     kJump,       VALUE(a != b)},
     {Prim::IsNan,     "isnan",         1, "",   1,  kRealTest, kRounded,     kJump,       VALUE(std::isnan(a))},
+    {Prim::WasRead,   "was_read",      2, "",   1,  kRealTest, kRounded,     kSmooth,     VALUE(a != 0)},
     {Prim::Select,    "select",        3, "",   1,  kChoice,   kExact,       kSmooth,     nullptr, RULE(g)},  // under a guard: see derive/sweep.h
     {Prim::Detach,    "detach",        1, "",   0,  kAny,      kExact,       kSmooth,     VALUE(a)},
     {Prim::ToInt,     "to_int",        1, "",   3,  kToInt,    kRounded,     kJump,       VALUE(std::abs(a) < 0x1p63 ? std::trunc(a) : -0x1p63)},

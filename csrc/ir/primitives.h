@@ -24,6 +24,7 @@ enum class Prim : uint8_t {
   Sinh, Cosh, Tanh, Sigmoid, Erf,
   Opaque,                          // its operand, which no rewrite may take for a constant
   Less, LessEqual, Equal, NotEqual, IsNan,
+  WasRead,                         // (reads, cotangent): reads != 0; see derive/reverse.cpp
   And, Or, Xor, Not,               // logical on Bool, bitwise on Int
   Select, Detach,
   ToReal, ToInt,                   // ToInt truncates; NaN and overflow give -2^63

@@ -1,4 +1,5 @@
 #include "ir/print.h"
+#include "ir/scopes.h"
 
 #include <algorithm>
 #include <array>
@@ -192,6 +193,8 @@ class Notation::Printer {
         return {program_.attributes.at(node.integer()).name};
       case Kind::Variable:
         return {variable_name(node)};
+      case Kind::Step:
+        return {"step" + std::to_string(node.integer())};
       case Kind::Affine:
         return render_affine(node);
       case Kind::Apply:
@@ -296,14 +299,38 @@ const char* assignment_sign(Combine combine) {
   return kSigns.at(static_cast<size_t>(combine));
 }
 
+std::string describe_loop(const Program& program, Notation& notation, int64_t loop) {
+  const StepLoop& steps = program.loops[loop];
+  std::string text = notation.define({steps.step, steps.begin, steps.end});
+  text += "for " + notation.list({steps.step}) + " in " + (steps.is_reversed ? "reversed " : "") +
+          "range(" + notation.list({steps.begin, steps.end}) + "):\n";
+  for (int64_t id = 0; id < static_cast<int64_t>(program.buffers.size()); ++id) {
+    const Buffer& view = program.buffers[id];
+    if (view.scope != loop || !view.is_view()) continue;
+    text += notation.define({view.step}) + "  " + notation.element(id, {}) + " is " +
+            notation.element(view.memory, view.step ? Values{view.step} : Values()) + "\n";
+  }
+  return text;
+}
+
+std::string with_indent(const std::string& lines, const std::string& indent) {
+  std::string text;
+  for (const char letter : lines) {
+    if (text.empty() || text.back() == '\n') text += indent;
+    text += letter;
+  }
+  return text;
+}
+
 std::string describe(const Program& program) {
   std::vector<Notation::Statement> statements;
   statements.reserve(program.stores.size());
   for (const Store& store : program.stores) statements.push_back({store.roots(), store.domain});
   Notation notation(program, statements);
-  std::string text;
-  for (const Store& store : program.stores) {
-    text += notation.define(store.roots());
+  std::string all;
+  std::string indent;
+  const auto print = [&](const Store& store) {
+    std::string text = notation.define(store.roots());
     if (store.is_check()) {
       const bool is_index_error = program.faults.at(store.fault).is_index_error;
       text += is_index_error ? "raise IndexError" : "raise RuntimeError";
@@ -313,9 +340,16 @@ std::string describe(const Program& program) {
     }
     if (!store.domain.empty()) text += "   for " + notation.ranges(store.domain);
     if (store.guard && !store.guard.is_constant(1)) text += "   if " + notation.list({store.guard});
-    text += "\n";
-  }
-  return text;
+    all += with_indent(text + "\n", indent);
+  };
+  follow_scopes(program, kTop, program.stores.begin(), program.stores.end(), print,
+                [&](int64_t loop, const auto& body) {
+                  all += with_indent(describe_loop(program, notation, loop), indent);
+                  indent += "  ";
+                  body();
+                  indent.resize(indent.size() - 2);
+                });
+  return all;
 }
 
 std::string describe(const Program& program, Value value) {

@@ -37,6 +37,10 @@ class Notation {
   std::unique_ptr<Printer> printer_;
 };
 
+// The head of a loop of steps, and the views that each step makes.
+std::string describe_loop(const Program& program, Notation& notation, int64_t loop);
+std::string with_indent(const std::string& lines, const std::string& indent);
+
 // " = ", " += ", " max= " or " min= ".
 const char* assignment_sign(Combine combine);
 

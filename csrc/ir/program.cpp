@@ -5,6 +5,8 @@
 #include <tuple>
 
 #include "ir/build.h"
+#include "ir/cycles.h"
+#include "ir/scopes.h"
 
 namespace torch_ops {
 namespace {
@@ -48,19 +50,40 @@ Value Program::load(int64_t buffer, Values indices) const {
 
 Store Program::assignment(int64_t buffer, Values domain, Value value) const {
   Values indices = domain;
-  return {std::move(domain), buffer, std::move(indices), value, graph->boolean(true), Combine::Set};
+  Store store{std::move(domain),    buffer,      std::move(indices), value,
+              graph->boolean(true), Combine::Set};
+  if (buffer != kNoBuffer) store.scope = buffers[buffer].scope;
+  return store;
 }
 
 Values Program::roots() const {
   Values all;
   for (const Buffer& buffer : buffers) {
     all.insert(all.end(), buffer.shape.begin(), buffer.shape.end());
+    if (buffer.slots || buffer.step) all.push_back(buffer.slots ? buffer.slots : buffer.step);
   }
+  for (const StepLoop& loop : loops) all.insert(all.end(), {loop.step, loop.begin, loop.end});
   for (const Store& store : stores) {
     const Values own = store.roots();
     all.insert(all.end(), own.begin(), own.end());
   }
   return all;
+}
+
+bool Program::has_recurrence() const {
+  return std::any_of(buffers.begin(), buffers.end(),
+                     [](const Buffer& buffer) { return buffer.recurrence.has_value(); });
+}
+
+void transform_extents(Program& program, const std::function<Value(Value)>& change) {
+  for (Buffer& buffer : program.buffers) {
+    for (Value& extent : buffer.shape) extent = change(extent);
+    if (buffer.slots) buffer.slots = change(buffer.slots);
+    if (buffer.step) buffer.step = change(buffer.step);
+  }
+  for (StepLoop& loop : program.loops) {
+    for (Value* value : {&loop.step, &loop.begin, &loop.end}) *value = change(*value);
+  }
 }
 
 Program clone(const Program& program) {
@@ -69,9 +92,7 @@ Program clone(const Program& program) {
   Rewriter copy_value(*copy.graph);
   // In the order of creation, so that sums of indices keep the order of their terms.
   for (const Value node : topological(program.roots())) copy_value(node);
-  for (Buffer& buffer : copy.buffers) {
-    for (Value& extent : buffer.shape) extent = copy_value(extent);
-  }
+  transform_extents(copy, std::ref(copy_value));
   for (Store& store : copy.stores) store = transform(store, std::ref(copy_value));
   return copy;
 }
@@ -118,45 +139,56 @@ Values loads_of(const Store& store) {
 std::vector<int> order_stores(Program& program) {
   // Checks count as one more buffer, which is always wanted.
   const size_t checks = program.buffers.size();
-  const auto target = [checks](const Store& store) {
-    return store.is_check() ? checks : static_cast<size_t>(store.buffer);
+  const auto target = [&](const Store& store) {
+    return store.is_check() ? checks : static_cast<size_t>(memory_of(program, store.buffer));
   };
   std::vector<Store>& stores = program.stores;
   stores.erase(std::remove_if(stores.begin(), stores.end(),
                               [](const Store& store) { return store.guard.is_constant(0); }),
                stores.end());
 
-  std::vector<std::set<size_t>> sources(checks + 1);
+  Edges sources(checks + 1);
   std::vector<int> levels(checks + 1, 0);
   for (const Store& store : stores) {
     levels[target(store)] = 1;
-    for (const Value load : loads_of(store)) sources[target(store)].insert(load.integer());
+    for (const Value load : loads_of(store)) {
+      sources[target(store)].insert(memory_of(program, load.integer()));
+    }
+  }
+
+  for (const std::vector<size_t>& group : components(sources)) {
+    int level = 0;
+    for (const size_t buffer : group) {
+      level = std::max(level, levels[buffer]);
+      for (const size_t source : sources[buffer]) {
+        if (std::binary_search(group.begin(), group.end(), source)) continue;
+        level = std::max(level, levels[source] + 1);
+      }
+    }
+    for (const size_t buffer : group) levels[buffer] = level;
   }
 
   std::vector<bool> wanted(checks + 1, false);
-  std::vector<std::pair<size_t, bool>> stack = {{checks, false}};
-  for (const int64_t output : program.buffers_with(Role::Output)) stack.emplace_back(output, false);
+  std::vector<size_t> stack = {checks};
+  for (const int64_t output : program.buffers_with(Role::Output)) stack.push_back(output);
   while (!stack.empty()) {
-    const auto [buffer, sources_are_done] = stack.back();
+    const size_t buffer = stack.back();
     stack.pop_back();
-    if (sources_are_done) {
-      for (const size_t source : sources[buffer]) {
-        levels[buffer] = std::max(levels[buffer], levels[source] + 1);
-      }
-    } else if (!wanted[buffer]) {
-      wanted[buffer] = true;
-      stack.emplace_back(buffer, true);
-      for (const size_t source : sources[buffer]) stack.emplace_back(source, false);
-    }
+    if (!wanted[buffer]) stack.insert(stack.end(), sources[buffer].begin(), sources[buffer].end());
+    wanted[buffer] = true;
   }
 
   stores.erase(std::remove_if(stores.begin(), stores.end(),
                               [&](const Store& store) { return !wanted[target(store)]; }),
                stores.end());
-  // A check goes first in its level, so that a fault stops the work that it would spoil.
-  std::stable_sort(stores.begin(), stores.end(), [&](const Store& a, const Store& b) {
-    return std::tuple(levels[target(a)], a.buffer) < std::tuple(levels[target(b)], b.buffer);
-  });
+  if (program.loops.empty()) {
+    // A check goes first in its level, so that a fault stops the work that it would spoil.
+    std::stable_sort(stores.begin(), stores.end(), [&](const Store& a, const Store& b) {
+      return std::tuple(levels[target(a)], a.buffer) < std::tuple(levels[target(b)], b.buffer);
+    });
+  } else {
+    order_by_scopes(program);
+  }
   levels.pop_back();
   return levels;
 }
@@ -170,6 +202,10 @@ std::vector<int64_t> drop_unused_buffers(Program& program, bool inputs_too) {
     if (node.kind() == Kind::Load) used[node.integer()] = true;
   }
 
+  for (size_t k = 0; k < used.size(); ++k) {
+    if (used[k]) used[memory_of(program, static_cast<int64_t>(k))] = true;
+  }
+
   std::vector<int64_t> old_numbers;
   std::vector<int64_t> new_numbers;
   std::vector<Buffer> kept;
@@ -180,6 +216,9 @@ std::vector<int64_t> drop_unused_buffers(Program& program, bool inputs_too) {
       old_numbers.push_back(static_cast<int64_t>(k));
       kept.push_back(program.buffers[k]);
     }
+  }
+  for (Buffer& buffer : kept) {
+    if (buffer.is_view()) buffer.memory = new_numbers[buffer.memory];
   }
   program.buffers = std::move(kept);
   rewrite(program, [&](Value old, const Values& operands) {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/cycles.h"
+#include "ir/scopes.h"
+
 namespace torch_ops {
 namespace {
 
@@ -41,6 +44,9 @@ bool is_valid(const Program& program, const Node& node) {
       return operands.empty() && node.type == Type::Int;
     case Kind::Attribute:
       return operands.empty() && node.type == entry(program.attributes, node.payload).type;
+    case Kind::Step:
+      entry(program.loops, node.payload);
+      [[fallthrough]];
     case Kind::Variable:
       return operands.size() == 2 && node.type == Type::Int && all_of_type(operands, 0, Type::Int);
     case Kind::Affine:
@@ -80,6 +86,10 @@ void validate_store(const Program& program, const Store& store) {
     require_bound(variable);
   }
   for (Value root : store.roots()) require_bound(root);
+  for (Value root : store.roots()) {
+    require(encloses(program, scope_of(program, root), store.scope),
+            "a step or a step's buffer is used outside its loop");
+  }
   require(store.guard && store.guard.type() == Type::Bool, "a guard is a bool");
   require(all_of_type(store.indices, 0, Type::Int), "indices are integers");
   if (store.is_check()) {
@@ -89,6 +99,7 @@ void validate_store(const Program& program, const Store& store) {
   }
   const Buffer& buffer = entry(program.buffers, store.buffer);
   require(buffer.role != Role::Input, "inputs are never stored");
+  require(encloses(program, buffer.scope, store.scope), "a step's buffer is stored in its loop");
   require(store.indices.size() == buffer.shape.size(), "a store has one index per axis");
   require(store.value && store.value.type() == buffer.type, "a store has its buffer's type");
 }
@@ -108,6 +119,7 @@ void validate(const Program& program) {
     }
   }
   std::unordered_set<Value> visited;
+  const std::set<int64_t> cyclic = cyclic_buffers(program);
   std::vector<bool> loaded(program.buffers.size());
   for (const Store& store : program.stores) {
     validate_store(program, store);
@@ -115,7 +127,8 @@ void validate(const Program& program) {
       visited.insert(node);
       if (node.kind() == Kind::Load) loaded[node.integer()] = true;
     }
-    require(store.is_check() || !loaded[store.buffer], "a buffer is stored before it is loaded");
+    require(store.is_check() || !loaded[store.buffer] || cyclic.count(store.buffer) != 0,
+            "a buffer is stored before it is loaded");
   }
 }
 

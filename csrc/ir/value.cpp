@@ -22,6 +22,7 @@ void derive_properties(Node& node) {
   node.reduce_depth = 0;
   node.has_load = node.kind == Kind::Load || node.kind == Kind::Read;
   node.has_check = node.kind == Kind::Checked;
+  node.has_step = node.kind == Kind::Step;
   for (const Value operand : node.operands) {
     const Node& below = operand.node();
     if (free != below.free_variables) {
@@ -34,6 +35,7 @@ void derive_properties(Node& node) {
     // A variable is only a number, wherever its bounds come from.
     node.has_load |= below.has_load && node.kind != Kind::Variable;
     node.has_check |= below.has_check;
+    node.has_step |= below.has_step;
   }
   if (node.kind == Kind::Variable) free.emplace_back(&node);
   if (node.kind == Kind::Reduce) {
@@ -125,6 +127,10 @@ Value Graph::variable(Value begin, Value end) {
 
 Value Graph::numbered_variable(int64_t number, Value begin, Value end) {
   return intern(leaf(Kind::Variable, Type::Int, number, {begin, end}));
+}
+
+Value Graph::step(int64_t loop, Value count) {
+  return intern(leaf(Kind::Step, Type::Int, loop, {integer(0), count}));
 }
 
 Value Graph::load(int64_t buffer, Type type, Values indices) {

@@ -44,6 +44,8 @@ enum class Kind : uint8_t {
               // raised, reporting the Int operands that follow
   Read,       // in a flat loop tree only: the memory of Program::buffers[integer()] at the offset
               // operand 0 where operand 1 holds, which promises that it is in range; else zero
+  Step,       // in a lowered program only: the step of Program::loops[integer()], which lies in
+              // [operand 0, operand 1). To the stores of that loop it is like a size.
 };
 
 class Graph;
@@ -101,6 +103,7 @@ struct Node {
   int reduce_depth = 0;  // the longest chain of reductions at or below this node
   bool has_load = false;
   bool has_check = false;
+  bool has_step = false;
 };
 
 // Thrown when a graph outgrows its limit.
@@ -126,6 +129,7 @@ class Graph {
   // Stores number theirs from 0, and reductions from -1 downwards.
   Value numbered_variable(int64_t number, Value begin, Value end);
   Value load(int64_t buffer, Type type, Values indices);
+  Value step(int64_t loop, Value count);
 
   // The node exactly as described, with no simplification.
   Value intern(Node description);

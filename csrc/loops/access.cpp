@@ -4,6 +4,7 @@
 
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 
 namespace torch_ops {
 namespace {
@@ -29,14 +30,16 @@ bool have_same_axes(const Plane& a, const Plane& b) {
 }
 
 bool fills_plane(const Program& program, const Store& store) {
-  if (store.is_check()) return false;
+  if (store.is_check() || is_repeated(program, store)) return false;
   Values seen;
   for (size_t axis = 0; axis < store.indices.size(); ++axis) {
     const Value index = store.indices[axis];
     const Value extent = program.buffers[store.buffer].shape[axis];
     if (index.is_constant() && in_range(index, extent).is_constant(1)) continue;
-    if (index.kind() != Kind::Variable || !is_axis(index) || index[1] != extent ||
-        contains(seen, index)) {
+    const bool runs = index.kind() == Kind::Step
+                          ? !encloses(program, index.integer(), program.buffers[store.buffer].scope)
+                          : index.kind() == Kind::Variable && is_axis(index);
+    if (!runs || index[1] != extent || contains(seen, index)) {
       return false;
     }
     seen.push_back(index);
@@ -69,13 +72,55 @@ bool is_assignment(const Program& program, const Store& store) {
                      [&store](Value variable) { return contains(store.indices, variable); });
 }
 
+bool is_repeated(const Program& program, const Store& store) {
+  if (store.scope == kTop) return false;
+  bool is_segment_indexed = false;
+  for (const int64_t loop :
+       loops_between(program, program.buffers[store.buffer].scope, store.scope)) {
+    const bool is_indexed = contains(store.indices, program.loops[loop].step);
+    if (!is_indexed && !is_segment_indexed) return true;
+    is_segment_indexed = is_indexed && program.loops[loop].is_segment;
+  }
+  return false;
+}
+
+bool are_copies(const Program& program, const std::vector<const Store*>& stores, int64_t source) {
+  const Buffer& copy = program.buffers[stores[0]->buffer];
+  const auto copies = [&](const Store* store) {
+    return store->combine == Combine::Set && store->guard.is_constant(1) &&
+           is_assignment(program, *store) && store->value == program.load(source, store->indices);
+  };
+  return program.buffers[source].shape == copy.shape &&
+         std::all_of(stores.begin(), stores.end(), copies) &&
+         plane_count(copy, plane_of(stores[0]->indices)) == static_cast<int64_t>(stores.size());
+}
+
+void retarget(Program& program, int64_t from, int64_t to) {
+  for (Store& store : program.stores) {
+    if (store.buffer == to) store.guard = program.graph->boolean(false);
+    if (store.buffer == from) store.buffer = to;
+  }
+}
+
+int64_t compute_apart(Program& program, int64_t output, const std::string& suffix) {
+  Buffer buffer = program.buffers[output];
+  buffer.name += suffix;
+  buffer.role = Role::Temporary;
+  const int64_t apart = program.add_buffer(buffer);
+  retarget(program, output, apart);
+  const Values cell = variables_over(*program.graph, buffer.shape);
+  program.stores.push_back(program.assignment(output, cell, program.load(apart, cell)));
+  return apart;
+}
+
 bool is_table(const Program& program, int64_t buffer, const std::vector<const Store*>& stores) {
   return program.buffers[buffer].role == Role::Temporary && !stores.empty() &&
+         !shares_memory(program, buffer) &&
          std::all_of(stores.begin(), stores.end(),
                      [&program](const Store* store) {
-                       return store->domain.empty() && store->combine == Combine::Set &&
-                              store->value.is_constant() && store->guard.is_constant(1) &&
-                              fills_plane(program, *store);
+                       return store->domain.empty() && store->scope == kTop &&
+                              store->combine == Combine::Set && store->value.is_constant() &&
+                              store->guard.is_constant(1) && fills_plane(program, *store);
                      }) &&
          plane_count(program.buffers[buffer], plane_of(stores[0]->indices)) ==
              static_cast<int64_t>(stores.size());
@@ -144,9 +189,7 @@ Value guarded_value(const Store& store) {
 void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule) {
   rewrite(program, rule);
   Rewriter rewriter(*program.graph, rule);
-  for (Buffer& buffer : program.buffers) {
-    for (Value& extent : buffer.shape) extent = rewriter(extent);
-  }
+  transform_extents(program, std::ref(rewriter));
 }
 
 Stager::Stager(Program& program) : program_(program) {
@@ -169,6 +212,7 @@ Value Stager::stage(Value value, const std::string& name) {
   if (is_new) {
     entry->second = store.buffer =
         program_.add_buffer({name, Role::Temporary, value.type(), extents_of(variables)});
+    program_.buffers.back().scope = store.scope = scope_of(program_, value);
     if (const Value whole = store.value; whole.kind() == Kind::Reduce) {
       store.domain.insert(store.domain.end(), whole.operands().begin() + 1, whole.operands().end());
       store.combine = whole.combine();
@@ -199,6 +243,7 @@ torch_ops_dtype computed_dtype(Type type, const Variant& variant) {
 }
 
 torch_ops_dtype stored_dtype(const Program& program, const Variant& variant, int64_t buffer) {
+  if (program.buffers[buffer].is_wide) return TORCH_OPS_FLOAT64;
   const std::optional<size_t> position = tensor_position(program, buffer);
   return position ? variant.tensors.at(*position).dtype
                   : computed_dtype(program.buffers[buffer].type, variant);

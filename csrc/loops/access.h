@@ -17,7 +17,7 @@ Plane plane_of(const Values& indices);
 bool have_same_axes(const Plane& a, const Plane& b);
 
 // Whether the store reaches exactly its plane: every other index is a variable of its own that
-// runs over the whole axis.
+// runs over the whole axis, or the step of such a loop. No loop of steps repeats it.
 bool fills_plane(const Program& program, const Store& store);
 
 // How many planes like `plane` the buffer has, if that is fixed.
@@ -31,6 +31,19 @@ std::optional<int64_t> short_divisor(Value node, Value variable);
 
 // Whether the store only writes each element of its plane once.
 bool is_assignment(const Program& program, const Store& store);
+
+// Whether a loop of steps runs the store again on the same elements of its buffer, as far as its
+// indices tell.
+bool is_repeated(const Program& program, const Store& store);
+
+// Whether the stores, all those of one buffer, copy all of `source` and do nothing else.
+bool are_copies(const Program& program, const std::vector<const Store*>& stores, int64_t source);
+
+// Redirects the stores of `from` to `to`, whose own stores are dropped.
+void retarget(Program& program, int64_t from, int64_t to);
+
+// Redirects an output's stores to a new temporary, which it then copies. Returns that.
+int64_t compute_apart(Program& program, int64_t output, const std::string& suffix);
 
 // Whether the buffer is a temporary that is assigned constants at constant indices.
 bool is_table(const Program& program, int64_t buffer, const std::vector<const Store*>& stores);

@@ -13,7 +13,7 @@ void align_domains(Program& program) {
   std::map<std::pair<Value, Values>, Values> orders;
   for (Store& store : program.stores) {
     if (is_assignment(program, store)) {  // in the order of its buffer
-      const auto is_loop = [](Value index) { return !index.is_constant(); };
+      const auto is_loop = [](Value index) { return index.kind() == Kind::Variable; };
       std::copy_if(store.indices.begin(), store.indices.end(), store.domain.begin(), is_loop);
       store = number_domain(store);
     }

@@ -9,8 +9,8 @@
 
 namespace torch_ops {
 
-// Who makes an access. Each field is a number that is never used again, or 0 outside such a
-// statement.
+// Who makes an access. Each field is a number that no other in the launch has, or 0 outside such
+// a statement.
 struct Thread {
   int64_t launch = 0;  // one run of a Tasks statement
   int64_t task = 0;

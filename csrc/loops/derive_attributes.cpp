@@ -59,7 +59,10 @@ Values real_work_of(const Program& program) {
 void derive_attributes(Program& program) {
   split_scalar_products(program);
   Graph& graph = *program.graph;
-  Rewriter as_in_python(graph, [](Value old, const Values& operands) {
+  Rewriter as_in_python(graph, [&program](Value old, const Values& operands) {
+    const auto& earlier = program.derived_attributes;
+    if (old.kind() == Kind::Attribute && earlier.count(old.integer()) != 0)
+      return earlier.at(old.integer());
     if (old.is(Prim::Clamp)) return expanded_clamp(operands);
     return old.is(Prim::Fma) ? unfused(operands) : Value();
   });
@@ -67,7 +70,8 @@ void derive_attributes(Program& program) {
   for (const Value work : real_work_of(program)) {
     const auto position = static_cast<int64_t>(program.attributes.size());
     attributes[work] = graph.attribute(position, work.type());
-    program.attributes.push_back({"scalar" + std::to_string(attributes.size()), work.type()});
+    program.attributes.push_back(
+        {"scalar" + std::to_string(program.derived_attributes.size() + 1), work.type()});
     program.derived_attributes[position] = as_in_python(work);
   }
   rewrite_with_shapes(program, [&attributes](Value old, const Values&) {

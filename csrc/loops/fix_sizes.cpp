@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/lower.h"
 
@@ -30,13 +31,14 @@ void drop_unit_axes(Program& program) {
   bool drops_any = false;
   for (const auto& stores : stores_by_buffer(program)) {
     const Values& shape = program.buffers[dropped.size()].shape;
+    const bool is_shared = shares_memory(program, static_cast<int64_t>(dropped.size()));
     std::vector<bool>& axes = dropped.emplace_back();
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       // A loop that `unroll` has left keeps its axis, or an assignment would look like a sum.
       const auto is_at_zero = [=](const Store* store) {
         return store->indices[axis].is_constant(0);
       };
-      axes.push_back(shape[axis].is_constant(1) &&
+      axes.push_back(shape[axis].is_constant(1) && !is_shared &&
                      std::all_of(stores.begin(), stores.end(), is_at_zero));
       drops_any |= axes.back();
     }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/lower.h"
 #include "signature/layout.h"
@@ -87,8 +88,13 @@ void follow_memory_order(Program& program, const Variant& variant) {
   for (size_t buffer = 0; buffer < orders.size(); ++buffer) {
     const std::optional<size_t> position = tensor_position(program, static_cast<int64_t>(buffer));
     if (position) orders[buffer] = variant.tensors.at(*position).order;
+    // Its loads come before its stores, which would choose the order.
+    const Buffer& view = program.buffers[buffer];
+    if (view.is_view() && !view.step) orders[view.memory].emplace();
   }
-  const auto order_of = [&](int64_t buffer) { return orders[buffer].value_or(Permutation()); };
+  const auto order_of = [&](int64_t buffer) {
+    return orders[memory_of(program, buffer)].value_or(Permutation());
+  };
 
   Rewriter rewriter(*program.graph, [&](Value old, const Values& operands) {
     if (old.kind() == Kind::Load) {
@@ -107,7 +113,7 @@ void follow_memory_order(Program& program, const Variant& variant) {
   for (Store& store : program.stores) {
     store = transform(store, std::ref(rewriter));
     std::vector<Values> accesses = accesses_below(store.roots());
-    if (!store.is_check() && orders[store.buffer]) {
+    if (!store.is_check() && orders[memory_of(program, store.buffer)]) {
       // A large load outranks a store that sums it.
       const bool sums = std::any_of(store.domain.begin(), store.domain.end(),
                                     [&](Value loop) { return !any_uses(store.indices, loop); });
@@ -116,7 +122,8 @@ void follow_memory_order(Program& program, const Variant& variant) {
     }
     if (!store.has_fixed_order()) store.domain = in_memory_order(store.domain, accesses);
     if (!store.is_check()) {
-      if (!orders[store.buffer]) orders[store.buffer] = order_written_by(store);
+      std::optional<Permutation>& order = orders[memory_of(program, store.buffer)];
+      if (!order) order = order_written_by(store);
       store.indices = permuted(store.indices, order_of(store.buffer));
     }
     store = number_domain(store);

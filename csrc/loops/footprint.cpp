@@ -68,8 +68,10 @@ std::optional<int64_t> Footprint::distance(Value loop, Values fixed) const {
   fixed.push_back(loop);
   const auto is_fixed = [&](Value value) {
     const Values& used = value.free_variables();
+    // A task may run several steps.
     return contains(fixed, value) ||
-           std::all_of(used.begin(), used.end(), [&](Value v) { return contains(fixed, v); });
+           (!value.node().has_step &&
+            std::all_of(used.begin(), used.end(), [&](Value v) { return contains(fixed, v); }));
   };
   std::optional<int64_t> least;
   for (size_t axis = 0; axis < indices[0].size(); ++axis) {

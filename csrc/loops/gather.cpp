@@ -42,10 +42,12 @@ bool has_short_step(Value index) {
          index.coefficients()[0] <= kLongestStep;
 }
 
-std::optional<Value> variable_to_solve(const Store& store, size_t axis, Value index, Value extent) {
+std::optional<Value> variable_to_solve(const Program& program, const Store& store, size_t axis,
+                                       Value index, Value extent) {
   Values other_axes = store.indices;
   other_axes.erase(other_axes.begin() + static_cast<ptrdiff_t>(axis));
-  const bool has_other_loops = std::any_of(store.domain.begin(), store.domain.end(),
+  const bool has_other_loops = is_repeated(program, store) ||
+                               std::any_of(store.domain.begin(), store.domain.end(),
                                            [&](Value v) { return !any_uses(store.indices, v); });
   for (const Value variable : store.domain) {
     const int64_t step = slope(index, variable).value_or(0);
@@ -71,10 +73,10 @@ std::optional<Inverse> invert(const Program& program, const Store& store) {
   for (size_t axis = 0; axis < store.indices.size(); ++axis) {
     const Value extent = program.buffers[store.buffer].shape[axis];
     const Value stored_at = store.indices[axis];
-    if (stored_at.is_constant()) continue;
+    if (stored_at.is_constant() || stored_at.kind() == Kind::Step) continue;
     const bool is_folded = is_folded_index(stored_at) && stored_at[1] == extent;
     const Value index = is_folded ? stored_at[0] : stored_at;
-    const std::optional<Value> variable = variable_to_solve(store, axis, index, extent);
+    const std::optional<Value> variable = variable_to_solve(program, store, axis, index, extent);
     if (!variable) return {};
 
     const Value cell = graph.numbered_variable(variable->integer(), graph.integer(0), extent);
@@ -137,7 +139,7 @@ std::map<Values, Values> values_by_offset(const std::vector<Store*>& stores) {
       if (has_short_step(index)) {  // the cells of one step are computed together
         offset.push_back(
             apply(Prim::FloorDiv, {index, index.graph().integer(index.coefficients()[0])}));
-      } else if (!index.is_constant()) {
+      } else if (!index.is_constant() && index.kind() != Kind::Step) {
         offset.push_back(index);
       }
     }
@@ -201,6 +203,7 @@ void store_terms(Program& program, const std::vector<Store*>& stores, const Valu
   Values shape = extents_of(domain);
   shape.insert(shape.begin(), graph.integer(static_cast<int64_t>(terms.size())));
   const int64_t buffer = program.add_buffer({"terms", Role::Temporary, Type::Real, shape});
+  program.buffers[buffer].scope = stores[0]->scope;
   for (size_t k = 0; k < terms.size(); ++k) {
     Store& plane = added.emplace_back(program.assignment(buffer, domain, terms[k]));
     plane.indices.insert(plane.indices.begin(), graph.integer(static_cast<int64_t>(k)));
@@ -210,15 +213,16 @@ void store_terms(Program& program, const std::vector<Store*>& stores, const Valu
 }
 
 void store_shared_values(Program& program) {
-  std::map<Values, std::vector<Store*>> by_domain;
+  std::map<std::pair<int64_t, Values>, std::vector<Store*>> by_domain;
   for (Store& store : program.stores) {
     if (is_assignment(program, store) || invert(program, store)) {
-      by_domain[store.domain].push_back(&store);
+      by_domain[{store.scope, store.domain}].push_back(&store);
     }
   }
   Stager stager(program);
   std::vector<Store> planes;
-  for (const auto& [domain, stores] : by_domain) {
+  for (const auto& [loops, stores] : by_domain) {
+    const Values& domain = loops.second;
     std::vector<Store*> sums;
     Values terms;
     for (Store* store : stores) {
@@ -260,6 +264,7 @@ void gather(Program& program) {
     stores.push_back(
         {inverse->domain, store.buffer, inverse->indices, moved[0], inverse->in_domain & moved[1]});
     stores.back().order = store.order;
+    stores.back().scope = store.scope;
     Store edge = store;
     edge.guard = store.guard & ~inverse->in_buffer;
     stores.push_back(std::move(edge));

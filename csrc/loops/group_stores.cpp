@@ -67,15 +67,21 @@ std::vector<Store> in_grouping_order(const Program& program) {
   std::vector<Store> stores = program.stores;
   // A buffer's first stores should be the ones that fill it.
   for (auto run = stores.begin(); run != stores.end();) {
-    const auto end =
-        std::find_if(run, stores.end(), [&](const Store& s) { return s.buffer != run->buffer; });
+    const auto end = std::find_if(run, stores.end(), [&](const Store& s) {
+      return s.buffer != run->buffer || s.scope != run->scope;
+    });
     std::stable_partition(run, end, [&](const Store& s) { return fills_plane(program, s); });
     run = end;
   }
   // Nothing waits for an output, and between temporaries it could keep their nests apart.
-  std::stable_partition(stores.begin(), stores.end(), [&](const Store& store) {
-    return store.is_check() || program.buffers[store.buffer].role != Role::Output;
-  });
+  for (auto run = stores.begin(); run != stores.end();) {
+    const auto end =
+        std::find_if(run, stores.end(), [&](const Store& s) { return s.scope != run->scope; });
+    std::stable_partition(run, end, [&](const Store& store) {
+      return store.is_check() || program.buffers[store.buffer].role != Role::Output;
+    });
+    run = end;
+  }
   return stores;
 }
 
@@ -89,13 +95,14 @@ void group_stores(Tree& tree) {
   }
   std::vector<Group> groups;
   std::vector<size_t> ready_at(program.buffers.size(), 0);  // the first group that may load it
-  size_t after_checks = 0;
+  size_t first_open = 0;  // no store moves up past a check, or into another scope
 
   for (const Store& store : in_grouping_order(program)) {
     if (!store.is_check() && tables[store.buffer]) continue;
     const Values nodes = topological(store.roots());
+    if (!groups.empty() && groups.back().stores[0].scope != store.scope) first_open = groups.size();
     size_t position =
-        std::max(after_checks, groups.size() - std::min(groups.size(), kGroupsSearched));
+        std::max(first_open, groups.size() - std::min(groups.size(), kGroupsSearched));
     if (!store.is_check() && ready_at[store.buffer] > 0) {
       position = std::max(position, ready_at[store.buffer] - 1);
     }
@@ -110,7 +117,7 @@ void group_stores(Tree& tree) {
     groups[position].stores.push_back(store);
     groups[position].nodes.insert(nodes.begin(), nodes.end());
     if (store.is_check()) {
-      after_checks = position;
+      first_open = position;
     } else {
       ready_at[store.buffer] = position + 1;
     }
@@ -119,6 +126,7 @@ void group_stores(Tree& tree) {
   for (const Group& group : groups) {
     Nest nest;
     nest.outer = group.stores[0].domain;
+    nest.scope = group.stores[0].scope;
     for (const Store& store : group.stores) {
       nest.leaves.push_back(store.is_check()
                                 ? Statement{Check{store.guard, store.fault, store.indices}}

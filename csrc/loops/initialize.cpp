@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/nest.h"
 #include "loops/passes.h"
@@ -24,7 +26,8 @@ bool writes_plane_once(const Program& program, const Statement& tasks, const Val
 }
 
 // The writes that together reach every element before any other does; none if there are no such.
-std::vector<Write*> covering(const Buffer& buffer, const std::vector<Writer>& writers) {
+std::vector<Write*> covering(const Program& program, const Buffer& buffer,
+                             const std::vector<Writer>& writers) {
   const Plane first = plane_of(writers[0].write->indices);
   std::map<Plane, const Statement*> planes;
   std::vector<Write*> found;
@@ -41,22 +44,72 @@ std::vector<Write*> covering(const Buffer& buffer, const std::vector<Writer>& wr
                         [&](const auto& entry) { return entry.second == writer.phase; });
   });
   const bool covers = plane_count(buffer, first) == static_cast<int64_t>(found.size());
-  return covers && is_alone ? found : std::vector<Write*>();
+  // In a loop of steps, a write to another step's elements could come first as well.
+  const auto keeps_in_step = [&](const Writer& writer) {
+    return std::all_of(found.begin(), found.end(), [&](const Write* start) {
+      if (start->scope == buffer.scope) return true;
+      const int64_t loop = loops_between(program, buffer.scope, start->scope).back();
+      if (!encloses(program, loop, writer.write->scope)) return true;
+      return std::equal(start->indices.begin(), start->indices.end(), writer.write->indices.begin(),
+                        [](Value a, Value b) { return a.kind() != Kind::Step || a == b; });
+    });
+  };
+  return covers && is_alone && std::all_of(writers.begin(), writers.end(), keeps_in_step)
+             ? found
+             : std::vector<Write*>();
 }
 
-// Puts each of `fills` before the first statement that writes its buffer, in the block that owns
-// it.
-void insert_fills(Block& block, std::map<int64_t, Combine>& fills, const std::set<int64_t>* own) {
+// A task that runs steps fills only its own channels of the buffer.
+Statement fill_of_channels(const Tree& tree, const Statement& tasks, const Write& write) {
+  const Program& program = tree.program;
+  const Buffer& buffer = program.buffers[write.buffer];
+  Values cell;
+  Nest nest;
+  for (const Value index : write.indices) {
+    const bool is_channel = !contains(cell, index) &&
+                            (contains(tasks.variables, index) || index == tasks.as<Tasks>()->tiled);
+    cell.push_back(
+        is_channel ? index
+                   : program.graph->variable(program.graph->integer(0), buffer.shape[cell.size()]));
+    if (!contains(tasks.variables, cell.back())) nest.outer.push_back(cell.back());
+  }
+  if (!tree.target.is_gpu && !nest.outer.empty()) {
+    nest.lanes = {nest.outer.back()};
+    nest.outer.pop_back();
+  }
+  const Value start = identity(*program.graph, write.combine, buffer.type);
+  Write fill = as_write(program.assignment(write.buffer, cell, start));
+  fill.mode = Write::Mode::Update;
+  nest.leaves = {{fill}};
+  nest.scope = buffer.scope;
+  return nest.phase();
+}
+
+// Puts each of `fills` before the first statement or loop that writes its buffer, in the block that
+// owns it: the tree's, or that of `tasks`.
+void insert_fills(const Tree& tree, Block& block, std::set<int64_t>& fills,
+                  const Statement* tasks) {
+  const Program& program = tree.program;
+  const bool has_steps = tasks != nullptr && runs_steps(*tasks);
+  const std::set<int64_t> scratch = tasks != nullptr ? scratch_of(*tasks) : std::set<int64_t>();
+  const Statement frame =
+      tasks != nullptr ? Statement{tasks->what, tasks->variables, {}, tasks->scope} : Statement();
   Block filled;
   for (Statement& statement : block) {
-    if (statement.as<Tasks>()) {
-      const std::set<int64_t> scratch = scratch_of(statement);
-      insert_fills(statement.body, fills, &scratch);
-    }
+    if (statement.as<Tasks>()) insert_fills(tree, statement.body, fills, &statement);
     for (const Write* write : writes_in(statement.body)) {
-      if (own != nullptr && own->count(write->buffer) == 0) continue;
-      if (auto fill = fills.extract(write->buffer))
-        filled.push_back({Fill{fill.key(), fill.mapped()}});
+      const int64_t scope = program.buffers[write->buffer].scope;
+      const bool is_own = tasks == nullptr || scratch.count(write->buffer) != 0 ||
+                          !encloses(program, scope, frame.scope);
+      if (!is_own || fills.erase(write->buffer) == 0) continue;
+      auto place = filled.end();
+      if (statement.scope != scope && scratch.empty()) {
+        const int64_t loop = loops_between(program, scope, statement.scope).back();
+        while (place != filled.begin() && encloses(program, loop, std::prev(place)->scope)) --place;
+      }
+      filled.insert(place, has_steps
+                               ? fill_of_channels(tree, frame, *write)
+                               : Statement{Fill{write->buffer, write->combine}, {}, {}, scope});
     }
     filled.push_back(std::move(statement));
   }
@@ -78,18 +131,19 @@ void initialize(Tree& tree) {
       }
     }
   }
-  std::map<int64_t, Combine> fills;
+  std::set<int64_t> fills;
   for (const auto& [buffer, own] : writers) {
-    const std::vector<Write*> first = covering(program.buffers[buffer], own);
+    const std::vector<Write*> first = covering(program, program.buffers[buffer], own);
     for (Write* write : first) write->mode = Write::Mode::First;
-    if (first.empty()) fills[buffer] = own[0].write->combine;
+    if (first.empty()) fills.insert(buffer);
   }
-  insert_fills(tree.body, fills, nullptr);
+  insert_fills(tree, tree.body, fills, nullptr);
 
   const auto tables = stores_by_buffer(program);
   for (auto buffer = static_cast<int64_t>(tables.size()); buffer-- > 0;) {
     if (program.buffers[buffer].role != Role::Input && tables[buffer].empty() &&
-        writers.count(buffer) == 0) {
+        writers.count(buffer) == 0 && !program.buffers[buffer].is_view() &&
+        !program.buffers[buffer].slots) {
       tree.body.insert(tree.body.begin(), {Fill{buffer, Combine::Add}});
     }
   }

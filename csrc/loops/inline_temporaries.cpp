@@ -2,6 +2,7 @@
 #include <set>
 
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/lower.h"
 
@@ -33,7 +34,11 @@ class Inliner {
  public:
   explicit Inliner(Program& program) : program_(program), reads_(program.buffers.size()) {
     for (const Store& store : program.stores) {
-      for (const Value load : loads_of(store)) reads_[load.integer()][load] |= repeats(load, store);
+      for (const Value load : loads_of(store)) {
+        const bool is_at_each_step =
+            store.scope != program.buffers[load.integer()].scope && !load.node().has_step;
+        reads_[load.integer()][load] |= is_at_each_step || repeats(load, store);
+      }
       has_own_nests_ |= store.order > Order::Sequential || needs_own_nest(store.roots());
     }
   }
@@ -84,10 +89,11 @@ class Inliner {
   }
 
   void decide(int64_t buffer, const std::vector<const Store*>& writers) {
-    if (program_.buffers[buffer].role != Role::Temporary) return;
+    if (program_.buffers[buffer].role != Role::Temporary || shares_memory(program_, buffer)) return;
     Planes planes;
     for (const Store* store : writers) {
       if (store->combine != Combine::Set || !is_assignment(program_, *store)) return;
+      if (store->scope != program_.buffers[buffer].scope) return;
       if (has_own_nests_ && hinders_nests(*store)) return;
       planes.emplace(plane_of(store->indices), *store);
     }

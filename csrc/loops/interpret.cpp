@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "ir/affine.h"
+#include "ir/cycles.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/checked_memory.h"
 #include "loops/nest.h"
+#include "loops/steps/steps.h"
 #include "loops/validate_tree.h"
 
 namespace torch_ops {
@@ -28,21 +31,20 @@ class Interpreter {
   Interpretation run(const std::vector<std::vector<Scalar>>& inputs) {
     const int64_t most_steps = values_.steps_left();
     prepare_buffers(inputs);
-    for (const Store& store : program_.stores) {
+    with_steps(kTop, program_.stores, [this](const Store& store) {
       const Write write = as_write(store);
       values_.for_each_point(store.domain, 0, [&] {
         store.is_check() ? execute(Check{store.guard, store.fault, store.indices}) : execute(write);
       });
       values_.forget();
-    }
-    execute(tree_.body);
+    });
+    with_steps(kTop, tree_.body, [this](const Statement& statement) { execute(statement); });
 
     Interpretation result{{}, std::move(counts_)};
     result.counts["steps"] = most_steps - values_.steps_left();
     result.counts["instructions"] = values_.instructions();
     for (const int64_t id : program_.buffers_with(Role::Output)) {
       Array& array = result.outputs.emplace_back();
-      array.shape = buffers_[id].shape;
       for (size_t k = 0; k < buffers_[id].memory.size(); ++k) {
         array.elements.push_back(buffers_[id].memory.read(static_cast<int64_t>(k), {}));
       }
@@ -56,14 +58,48 @@ class Interpreter {
     Combine combine = Combine::Add;
     Allocate placement{kNoBuffer};
     CheckedMemory memory;
+    std::vector<CheckedMemory> slots;  // of a ring
+    bool is_written = false;
   };
 
-  void prepare_buffers(const std::vector<std::vector<Scalar>>& inputs) {
-    for (const Store& store : program_.stores) {
-      if (!store.is_check()) buffers_[store.buffer].combine = store.combine;
+  template <class Items, class Visit>
+  void with_steps(int64_t scope, const Items& items, const Visit& visit) {
+    follow_scopes(program_, scope, items.begin(), items.end(), visit,
+                  [this](int64_t loop, const auto& body) {
+                    values_.for_each_step(loop, [&] {
+                      for (int64_t id = 0; id < static_cast<int64_t>(buffers_.size()); ++id) {
+                        if (program_.buffers[id].scope != loop) continue;
+                        for (CheckedMemory& slot : buffers_[id].slots)
+                          slot = fresh(id, slot.size());
+                        if (buffers_[id].is_written) memory(id) = fresh(id, memory(id).size());
+                      }
+                      body();
+                    });
+                  });
+  }
+
+  CheckedMemory& memory(int64_t buffer) {
+    Stored& owner = buffers_[memory_of(program_, buffer)];
+    if (!program_.buffers[buffer].step) return owner.memory;
+    return owner.slots.at(values_.integer(slot_of(program_, buffer)));
+  }
+
+  CheckedMemory fresh(int64_t buffer, size_t count) const {
+    CheckedMemory memory(program_.buffers[buffer].name, count);
+    if (tree_.starts_filled && program_.buffers[buffer].role != Role::Input) {
+      memory.fill(identity_scalar(buffers_[buffer].combine));
     }
-    for (const Write* write : writes_in(tree_.body))
-      buffers_[write->buffer].combine = write->combine;
+    return memory;
+  }
+
+  void prepare_buffers(const std::vector<std::vector<Scalar>>& inputs) {
+    const auto note = [this](const Store& store) {
+      if (store.is_check()) return;
+      buffers_[store.buffer].combine = store.combine;
+      buffers_[store.buffer].is_written = true;
+    };
+    std::for_each(program_.stores.begin(), program_.stores.end(), note);
+    for (const Write* write : writes_in(tree_.body)) note(*write);
     std::set<int64_t> placed;
     walk(tree_.body, [&placed](const Statement& statement) {
       if (const auto* memory = statement.as<Allocate>()) placed.insert(memory->buffer);
@@ -72,7 +108,7 @@ class Interpreter {
     for (int64_t id = 0; id < static_cast<int64_t>(buffers_.size()); ++id) {
       const Buffer& buffer = program_.buffers[id];
       buffers_[id].shape = extents(buffer.shape);
-      if (placed.count(id) == 0) allocate(Allocate{id});
+      if (placed.count(id) == 0 && !buffer.is_view()) allocate(Allocate{id});
       if (buffer.role != Role::Input) continue;
       CheckedMemory& memory = buffers_[id].memory;
       if (input == inputs.end() || input->size() != memory.size()) {
@@ -97,21 +133,21 @@ class Interpreter {
     for (const int64_t extent : extents(stored_shape(program_, tasks_, placement))) {
       if (__builtin_mul_overflow(count, extent, &count)) throw std::bad_alloc();
     }
+    const int64_t slots = buffer.slots ? values_.integer(buffer.slots) : 1;
     if (placement.takes_over != kNoBuffer) {
       buffers_[placement.takes_over].memory = {program_.buffers[placement.takes_over].name, 0};
     } else if (buffer.role == Role::Temporary && stored.placement.buffer == kNoBuffer) {
-      counts_["allocated"] += static_cast<int64_t>(count);
+      counts_["allocated"] += static_cast<int64_t>(count) * slots;
     }
     stored.placement = placement;
-    stored.memory = {buffer.name, count};
-    if (tree_.starts_filled && buffer.role != Role::Input) {
-      stored.memory.fill(identity_scalar(stored.combine));
-    }
+    stored.memory = fresh(placement.buffer, count);
+    if (buffer.slots) stored.slots.assign(slots, stored.memory);
   }
 
   // None if the element is outside the buffer's shape.
   std::optional<int64_t> offset_of(int64_t buffer, const Values& indices, bool is_flat) {
-    const auto& [shape, combine, placement, memory] = buffers_[buffer];
+    const std::vector<int64_t>& shape = buffers_[buffer].shape;
+    const Allocate& placement = buffers_[buffer].placement;
     const int64_t first = placement.is_tile ? tile_.first : 0;
     if (is_flat) return values_.integer(indices[0]) - first;
     int64_t offset = 0;
@@ -139,7 +175,7 @@ class Interpreter {
     const std::optional<int64_t> offset = offset_of(node.integer(), node.operands(), is_flat);
     if (!offset) return {};
     count_access("loads", is_flat ? Values{node[0]} : node.operands());
-    return buffers_[node.integer()].memory.read(*offset, thread_);
+    return memory(node.integer()).read(*offset, thread_);
   }
 
   // The coordinates on which the tasks that meet in this write must agree. None if none may meet.
@@ -159,8 +195,8 @@ class Interpreter {
     count_access("writes", write.indices);
     const auto owner = owner_of(write);
     counts_["merges"] += owner ? 1 : 0;
-    buffers_[write.buffer].memory.write(*offset, write.combine, program_.buffers[write.buffer].type,
-                                        value, thread_, owner);
+    memory(write.buffer)
+        .write(*offset, write.combine, program_.buffers[write.buffer].type, value, thread_, owner);
   }
 
   void execute(const Check& check) {
@@ -177,27 +213,31 @@ class Interpreter {
     for (const Statement& statement : block) {
       const auto* interior = statement.as<Interior>();
       if (interior != nullptr && !holds(*interior)) continue;
-      std::visit(
-          Overloaded{
-              [&](const Write& write) { execute(write); },
-              [&](const Check& check) { execute(check); },
-              [&](const Accumulate& term) { execute(term); },
-              [&](const Prefetch&) { ++counts_["prefetches"]; },
-              [&](const Allocate& placement) { allocate(placement); },
-              [&](const Fill& fill) { run_fill(fill); },
-              [&](const Tasks& tasks) { run_tasks(statement, tasks); },
-              [&](const Phase&) { run_phase(statement); },
-              [&](const Loop&) { loop(statement.variables, 0, [&] { execute(statement.body); }); },
-              [&](const Lanes&) { run_lanes(statement); },
-              [&](const If& branch) {
-                values_.holds(branch.condition) ? execute(statement.body) : count("skipped");
-              },
-              [&](const Interior&) { count("interior"), execute(statement.body); },
-              [&](const Sums& sums) { run_sums(statement, sums); },
-          },
-          statement.what);
+      execute(statement);
       if (interior != nullptr) return;
     }
+  }
+
+  void execute(const Statement& statement) {
+    std::visit(
+        Overloaded{
+            [&](const Write& write) { execute(write); },
+            [&](const Check& check) { execute(check); },
+            [&](const Accumulate& term) { execute(term); },
+            [&](const Prefetch&) { ++counts_["prefetches"]; },
+            [&](const Allocate& placement) { allocate(placement); },
+            [&](const Fill& fill) { run_fill(fill); },
+            [&](const Tasks& tasks) { run_tasks(statement, tasks); },
+            [&](const Phase&) { run_phase(statement); },
+            [&](const Loop&) { loop(statement.variables, 0, [&] { execute(statement.body); }); },
+            [&](const Lanes&) { run_lanes(statement); },
+            [&](const If& branch) {
+              values_.holds(branch.condition) ? execute(statement.body) : count("skipped");
+            },
+            [&](const Interior&) { count("interior"), execute(statement.body); },
+            [&](const Sums& sums) { run_sums(statement, sums); },
+        },
+        statement.what);
   }
 
   void count(const char* what) { ++counts_[what]; }
@@ -223,28 +263,39 @@ class Interpreter {
   }
 
   void run_fill(const Fill& fill) {
-    CheckedMemory& memory = buffers_[fill.buffer].memory;
-    counts_["filled"] += static_cast<int64_t>(memory.size());
-    memory.fill(identity_scalar(fill.combine));
+    counts_["filled"] += static_cast<int64_t>(memory(fill.buffer).size());
+    memory(fill.buffer).fill(identity_scalar(fill.combine));
   }
 
+  // Tasks that run steps take turns at each phase, so that all can start a step's buffers afresh.
   void run_tasks(const Statement& statement, const Tasks& tasks) {
     count("launches");
     const int64_t launch = ++clock_;
-    const int64_t length = tasks.tiled ? values_.integer(tasks.tiled[1]) : 1;
     tasks_ = &tasks;
+    if (runs_steps(statement)) {
+      with_steps(statement.scope, statement.body, [&](const Statement& phase) {
+        for_each_task(statement, launch, [&] { execute(phase); });
+      });
+    } else {
+      for_each_task(statement, launch, [&] { count("tasks"), execute(statement.body); });
+    }
+    tasks_ = nullptr;
+  }
+
+  void for_each_task(const Statement& statement, int64_t launch,
+                     const std::function<void()>& visit) {
+    const int64_t length = tasks_->tiled ? values_.integer(tasks_->tiled[1]) : 1;
+    int64_t number = 0;
     values_.for_each_point(statement.variables, 0, [&] {
       for (int64_t begin = 0; begin < length; begin += kTileLength) {
         task_.clear();
         for (const Value variable : statement.variables) task_.push_back(values_.integer(variable));
         task_.push_back(begin);
         tile_ = {begin, std::min(begin + kTileLength, length)};
-        thread_ = {launch, ++clock_, 0, 0};
-        count("tasks");
-        execute(statement.body);
+        thread_ = {launch, ++number, 0, 0};
+        visit();
       }
     });
-    tasks_ = nullptr;
     thread_ = {};
   }
 
@@ -257,7 +308,7 @@ class Interpreter {
       loop(writing_loops(*write, Nest(phase).loops()), 0, [&] {
         const std::optional<int64_t> offset = offset_of(write->buffer, write->indices, false);
         if (!offset || !values_.holds(write->exists)) return;
-        buffers_[write->buffer].memory.start(*offset, identity_scalar(write->combine));
+        memory(write->buffer).start(*offset, identity_scalar(write->combine));
       });
     }
     execute(phase.body);
@@ -308,6 +359,12 @@ Interpretation interpret(const Tree& tree, const std::vector<int64_t>& sizes,
                          const std::vector<Scalar>& attributes,
                          const std::vector<std::vector<Scalar>>& inputs, int64_t most_steps) {
   validate(tree);
+  if (!buffer_cycles(tree.program).empty()) {  // they have no order to run in yet
+    Tree ordered = tree;
+    form_loops(ordered.program);
+    order_stores(ordered.program);
+    return interpret(ordered, sizes, attributes, inputs, most_steps);
+  }
   return Interpreter(tree, sizes, attributes, most_steps).run(inputs);
 }
 

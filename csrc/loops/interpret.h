@@ -10,7 +10,6 @@
 namespace torch_ops {
 
 struct Array {
-  std::vector<int64_t> shape;
   std::vector<Scalar> elements;  // row-major
 };
 

@@ -31,6 +31,14 @@ Value guessed_extent(const Program& program, Value variable, const ValueMap& ext
   return larger(share, graph.integer(kLeastGuessedExtent));
 }
 
+Value at_middle_step(Value value) {
+  if (!value.node().has_step) return value;
+  return Rewriter(value.graph(), [](Value old, const Values&) {
+    return old.kind() == Kind::Step ? apply(Prim::FloorDiv, {old[1], old.graph().integer(2)})
+                                    : Value();
+  })(value);
+}
+
 // Gives the extents, and whether data decide any.
 std::pair<Values, bool> measure(const Program& program, const Values& loops) {
   ValueMap middles;  // a loop whose bounds vary has about the length that it has there
@@ -38,7 +46,8 @@ std::pair<Values, bool> measure(const Program& program, const Values& loops) {
   Values all;
   bool is_guess = false;
   for (const Value loop : loops) {
-    const Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
+    Values ends = substitute({loop[0], unguarded_end(loop)}, middles);
+    for (Value& end : ends) end = at_middle_step(end);
     Value extent = ends[1] - ends[0];
     if (!is_call_constant(extent)) {
       extent = guessed_extent(program, loop, extents);

@@ -1,6 +1,7 @@
 #include "loops/lower.h"
 
 #include "loops/round_compared_numbers.h"
+#include "loops/steps/steps.h"
 
 namespace torch_ops {
 
@@ -9,8 +10,10 @@ std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& t
       {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
       {"derive_attributes", derive_attributes},
       {"settle_rounding", settle_rounding},
+      {"form_loops", form_loops},
       {"specialize", [&](Program& p) { specialize(p, variant); }},
       {"follow_memory_order", [&](Program& p) { follow_memory_order(p, variant); }},
+      {"put_steps_outermost", put_steps_outermost},
       {"fix_sizes", [&](Program& p) { fix_sizes(p, variant); }},
       {"rebase_windows", rebase_windows},
       {"guard_ranges", [&](Program& p) { guard_ranges(p, target); }},
@@ -24,6 +27,8 @@ std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& t
       {"align_domains", align_domains},
       {"merge_stores", merge_stores},
       {"inline_temporaries", inline_temporaries},
+      {"widen_totals", [&](Program& p) { widen_totals(p, variant); }},
+      {"store_into_rings", store_into_rings},
       {"place_outputs", [&](Program& p) { place_outputs(p, variant); }},
       {"expand_primitives", expand_primitives},
       {"drop_unused_buffers", [](Program& p) { drop_unused_buffers(p, false); }},

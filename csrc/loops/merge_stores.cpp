@@ -10,7 +10,7 @@ namespace {
 
 bool has_plain_indices(const Store& store) {
   return std::all_of(store.indices.begin(), store.indices.end(), [](Value index) {
-    return index.is_constant() || index.kind() == Kind::Variable;
+    return index.is_constant() || index.kind() == Kind::Variable || index.kind() == Kind::Step;
   });
 }
 
@@ -27,10 +27,10 @@ bool assigns_distinct_planes(const Program& program, const std::vector<const Sto
 
 std::vector<Store> summed_by_place(const std::vector<Store>& stores) {
   std::vector<Store> merged;
-  std::map<std::tuple<int64_t, Values, Values>, size_t> places;
+  std::map<std::tuple<int64_t, int64_t, Values, Values>, size_t> places;
   for (const Store& store : stores) {
     const auto [place, is_new] =
-        places.try_emplace({store.buffer, store.domain, store.indices}, merged.size());
+        places.try_emplace({store.buffer, store.scope, store.domain, store.indices}, merged.size());
     if (is_new || store.is_check() || store.combine == Combine::Set) {
       merged.push_back(store);
       continue;

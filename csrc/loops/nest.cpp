@@ -6,7 +6,7 @@
 
 namespace torch_ops {
 
-Nest::Nest(const Statement& phase) : registers(phase.as<Phase>()->registers) {
+Nest::Nest(const Statement& phase) : registers(phase.as<Phase>()->registers), scope(phase.scope) {
   const Block* block = &phase.body;
   for (; !block->front().body.empty(); block = &block->front().body) {
     const Statement& loop = block->front();
@@ -32,7 +32,7 @@ Statement Nest::phase() const {
     wrap({Lanes{}, lanes});
     wrap({Loop{}, outer});
   }
-  return {Phase{registers}, {}, std::move(block)};
+  return {Phase{registers}, {}, std::move(block), scope};
 }
 
 Values Nest::loops() const { return joined(joined(outer, lanes), inner); }

@@ -12,10 +12,12 @@ struct Nest {
   Values inner;
   Block leaves;  // writes and prefetches, or else checks
   int registers = 1;
+  int64_t scope = kTop;
 
   Nest() = default;
   explicit Nest(const Statement& phase);
-  explicit Nest(const Store& store) : outer(store.domain), leaves{{as_write(store)}} {}
+  explicit Nest(const Store& store)
+      : outer(store.domain), leaves{{as_write(store)}}, scope(store.scope) {}
   Statement phase() const;
 
   Values loops() const;

@@ -2,6 +2,7 @@
 #include <map>
 #include <utility>
 
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/nest.h"
 #include "loops/passes.h"
@@ -11,11 +12,12 @@ namespace {
 
 constexpr int64_t kMostElementsOnStack = 64;
 
-std::set<int64_t> buffers_used(const Statement& statement) {
-  if (const auto* fill = statement.as<Fill>()) return {fill->buffer};
+std::set<int64_t> buffers_used(const Program& program, const Statement& statement) {
+  if (const auto* fill = statement.as<Fill>()) return {memory_of(program, fill->buffer)};
   std::set<int64_t> used;
-  for (const Write* write : writes_in(statement.body)) used.insert(write->buffer);
-  for (const Value load : loads_in(statement.body)) used.insert(load.integer());
+  for (const Write* write : writes_in(statement.body))
+    used.insert(memory_of(program, write->buffer));
+  for (const Value load : loads_in(statement.body)) used.insert(memory_of(program, load.integer()));
   for (const int64_t own : scratch_of(statement)) used.erase(own);
   return used;
 }
@@ -38,21 +40,35 @@ void place_buffers(Tree& tree) {
   const auto tables = stores_by_buffer(program);
   std::vector<std::set<int64_t>> uses;
   std::map<int64_t, size_t> last_use;
-  for (const Statement& statement : tree.body) {
-    for (const int64_t buffer : uses.emplace_back(buffers_used(statement))) {
+  // All that a loop of steps uses is allocated before it, and stays in use until it ends.
+  const auto outermost = [&](size_t position) {
+    const int64_t scope = tree.body[position].scope;
+    return scope == kTop ? kTop : loops_between(program, kTop, scope).back();
+  };
+  for (size_t position = 0, start = 0; position < tree.body.size(); ++position) {
+    if (outermost(position) == kTop || outermost(position) != outermost(start)) start = position;
+    uses.emplace_back();
+    for (const int64_t buffer : buffers_used(program, tree.body[position])) {
+      uses[start].insert(buffer);
       if (program.buffers[buffer].role == Role::Temporary && tables[buffer].empty()) {
-        last_use[buffer] = uses.size() - 1;
+        last_use[buffer] = position;
       }
     }
   }
 
   std::set<int64_t> placed;
-  std::map<std::pair<Type, Values>, std::vector<int64_t>> tenants;  // of each piece of memory
+  std::map<std::tuple<Type, bool, Values>, std::vector<int64_t>>
+      tenants;  // of each piece of memory
   Block block;
   for (size_t position = 0; position < uses.size(); ++position) {
     for (const int64_t buffer : uses[position]) {
       if (last_use.count(buffer) == 0 || !placed.insert(buffer).second) continue;
-      auto& alike = tenants[{program.buffers[buffer].type, program.buffers[buffer].shape}];
+      const Buffer& own = program.buffers[buffer];
+      if (shares_memory(program, buffer)) {
+        block.push_back({Allocate{buffer}});
+        continue;
+      }
+      auto& alike = tenants[{own.type, own.is_wide, own.shape}];
       const auto finished = std::find_if(alike.begin(), alike.end(),
                                          [&](int64_t other) { return last_use[other] < position; });
       Allocate memory{buffer};

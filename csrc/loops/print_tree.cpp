@@ -1,8 +1,7 @@
 #include "loops/print_tree.h"
 
-#include <sstream>
-
 #include "ir/print.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 
 namespace torch_ops {
@@ -24,22 +23,35 @@ std::vector<Notation::Statement> survey(const Block& block) {
 
 class TreePrinter {
  public:
-  explicit TreePrinter(const Tree& tree) : notation_(tree.program, survey(tree.body)) {}
+  explicit TreePrinter(const Tree& tree)
+      : program_(tree.program), notation_(tree.program, survey(tree.body)) {}
 
-  std::string print(const Block& block, const std::string& indent) {
+  std::string print_with_steps(const Block& block, int64_t scope, std::string indent) {
     std::string text;
-    for (const Statement& statement : block) {
-      std::istringstream lines(notation_.define(own_values(statement)));
-      for (std::string line; std::getline(lines, line);) text += indent + line + "\n";
-      const std::string ranges = notation_.ranges(statement.variables);
-      text += indent + std::visit([&](const auto& what) { return head(what); }, statement.what) +
-              (ranges.empty() ? "" : " " + ranges) + (statement.body.empty() ? "\n" : ":\n");
-      text += print(statement.body, indent + "  ");
-    }
+    follow_scopes(
+        program_, scope, block.begin(), block.end(),
+        [&](const Statement& statement) { text += print(statement, indent); },
+        [&](int64_t loop, const auto& body) {
+          text += with_indent(describe_loop(program_, notation_, loop), indent);
+          indent += "  ";
+          body();
+          indent.resize(indent.size() - 2);
+        });
     return text;
   }
 
  private:
+  std::string print(const Statement& statement, const std::string& indent) {
+    std::string text = with_indent(notation_.define(own_values(statement)), indent);
+    const std::string ranges = notation_.ranges(statement.variables);
+    text += indent + std::visit([&](const auto& what) { return head(what); }, statement.what) +
+            (ranges.empty() ? "" : " " + ranges) + (statement.body.empty() ? "\n" : ":\n");
+    if (runs_steps(statement))
+      return text + print_with_steps(statement.body, statement.scope, indent + "  ");
+    for (const Statement& inner : statement.body) text += print(inner, indent + "  ");
+    return text;
+  }
+
   std::string name(int64_t buffer) const { return notation_.element(buffer, {}); }
   std::string text(Value value) const { return notation_.list({value}); }
   std::string only(const char* word, Value condition) const {
@@ -107,13 +119,14 @@ class TreePrinter {
     return line;
   }
 
+  const Program& program_;
   Notation notation_;
 };
 
 }  // namespace
 
 std::string describe(const Tree& tree) {
-  return describe(tree.program) + TreePrinter(tree).print(tree.body, "");
+  return describe(tree.program) + TreePrinter(tree).print_with_steps(tree.body, kTop, "");
 }
 
 }  // namespace torch_ops

@@ -33,7 +33,8 @@ Store rebased(const Store& store, Value variable) {
   for (const Value begin : candidates(variable[0], Prim::Maximum)) {
     for (const Value end : candidates(variable[1], Prim::Minimum)) {
       const Value length = end - begin;
-      const bool slides = !begin.free_variables().empty() && !begin.node().has_load;
+      const bool slides =
+          (begin.node().has_step || !begin.free_variables().empty()) && !begin.node().has_load;
       const bool is_whole = begin == variable[0] && end == variable[1];
       // The zeros that stand for a cut would move the terms of a sum whose order is fixed.
       const bool may_pad = length.is_constant() && length.integer() <= kLongestCutWindow &&

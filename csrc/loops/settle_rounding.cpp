@@ -12,6 +12,7 @@
 
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/cycles.h"
 #include "loops/access.h"
 #include "loops/lower.h"
 #include "loops/sum_order.h"
@@ -69,6 +70,7 @@ class Settler {
   explicit Settler(Program& program)
       : program_(program),
         writers_(stores_by_buffer(program)),
+        cyclic_(cyclic_buffers(program)),
         buffer_needs_(program.buffers.size(), Need::Nothing) {}
 
   void run() {
@@ -111,6 +113,7 @@ class Settler {
     const auto [entry, is_new] = buffer_forms_.try_emplace(buffer);
     Form& form = entry->second;
     if (!is_new) return form;
+    if (cyclic_.count(buffer) != 0) return form = {false, uint64_t{1} << buffer % 64};
     const std::vector<const Store*>& stores = writers_[buffer];
     // `share_reductions` stages a reduction at some of its uses, which must still look like the
     // rest.
@@ -242,6 +245,7 @@ class Settler {
 
   Program& program_;
   const std::vector<std::vector<const Store*>> writers_;
+  const std::set<int64_t> cyclic_;
   std::vector<Need> buffer_needs_;
   std::map<int64_t, Form> buffer_forms_;
   std::unordered_map<Value, Form> forms_;

@@ -6,6 +6,7 @@
 
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/change_loops.h"
 #include "loops/lower.h"
@@ -36,7 +37,7 @@ Clauses with(Clauses clauses, Value condition) {
     }
   }
   const bool is_simple = condition.free_variables().size() == 1 && !condition.node().has_load &&
-                         condition.node().reduce_depth == 0;
+                         condition.node().reduce_depth == 0 && !condition.node().has_step;
   if (is_simple && !margins_of(condition).empty()) clauses.insert(condition);
   return clauses;
 }
@@ -138,7 +139,7 @@ void skip_unused_sums(Program& program) {
   std::map<int64_t, Clauses> reads;
   for (auto store = program.stores.rbegin(); store != program.stores.rend(); ++store) {
     Clauses wanted;
-    if (reads.count(store->buffer) != 0) {
+    if (reads.count(store->buffer) != 0 && !shares_memory(program, store->buffer)) {
       const Values cell = variables_over(*program.graph, program.buffers[store->buffer].shape);
       wanted = moved(reads.at(store->buffer), cell, store->indices);
     }

@@ -1,4 +1,7 @@
+#include <utility>
+
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/lower.h"
 
@@ -24,12 +27,20 @@ std::vector<TensorLayout> buffer_layouts(const Program& program, const Variant& 
       layouts[buffer] = variant.tensors.at(position++);
     }
   }
-  for (const Store& store : program.stores) {
-    if (store.is_check() || program.buffers[store.buffer].role != Role::Temporary) continue;
-    for (const Value load : loads_of(store)) {
-      layouts[store.buffer].batch_axes |= layouts[load.integer()].batch_axes;
+  // A loop passes them on to its earlier stores too.
+  for (bool has_news = true; std::exchange(has_news, false);) {
+    for (const Store& store : program.stores) {
+      if (store.is_check() || program.buffers[store.buffer].role != Role::Temporary) continue;
+      uint64_t& axes = layouts[memory_of(program, store.buffer)].batch_axes;
+      for (const Value load : loads_of(store)) {
+        const uint64_t more = layouts[memory_of(program, load.integer())].batch_axes & ~axes;
+        has_news |= more != 0 && !program.loops.empty();
+        axes |= more;
+      }
     }
   }
+  for (int64_t id = 0; id < static_cast<int64_t>(layouts.size()); ++id)
+    layouts[id] = layouts[memory_of(program, id)];
   return layouts;
 }
 

@@ -209,6 +209,34 @@ std::string combiner_name(Combine combine) {
   return combine == Combine::Max ? "Max" : "Min";
 }
 
+std::string step_name(int64_t loop) { return "time" + std::to_string(loop); }
+
+std::string spell_steps(const Program& program, int64_t loop, const std::string& begin,
+                        const std::string& end) {
+  const std::string step = step_name(loop);
+  const std::string limit = step + "limit";
+  if (program.loops[loop].is_reversed) {
+    return "for (int64_t " + step + " = " + end + ", " + limit + " = " + begin + "; " + step +
+           "-- > " + limit + ";) {";
+  }
+  return "for (int64_t " + step + " = " + begin + ", " + limit + " = " + end + "; " + step + " < " +
+         limit + "; ++" + step + ") {";
+}
+
+std::multimap<int64_t, int64_t> views_by_scope(const Program& program, const Block& block) {
+  std::set<int64_t> used;
+  for (const Write* write : writes_in(block)) used.insert(write->buffer);
+  for (const Value load : loads_in(block)) used.insert(load.integer());
+  walk(block, [&used](const Statement& statement) {
+    if (const auto* fill = statement.as<Fill>()) used.insert(fill->buffer);
+  });
+  std::multimap<int64_t, int64_t> views;
+  for (const int64_t id : used) {
+    if (program.buffers[id].is_view()) views.emplace(program.buffers[id].scope, id);
+  }
+  return views;
+}
+
 Glossary::Glossary(const Program& program) : program(program) {
   Names names;
   for (size_t k = 0; k < program.sizes.size(); ++k) {

@@ -39,6 +39,14 @@ std::string indented(const std::string& code, int depth);
 // Add, Max or Min.
 std::string combiner_name(Combine combine);
 
+// The variable that holds a loop's step, and the head of the loop between those bounds.
+std::string step_name(int64_t loop);
+std::string spell_steps(const Program& program, int64_t loop, const std::string& begin,
+                        const std::string& end);
+
+// The views that the block uses, by the scope in which each can first be declared.
+std::multimap<int64_t, int64_t> views_by_scope(const Program& program, const Block& block);
+
 // What a program's sizes, attributes and buffers are called.
 struct Glossary {
   explicit Glossary(const Program& program);

@@ -69,6 +69,12 @@ const Share* share_of(const Tasks& tasks, int64_t buffer) {
   return found == tasks.shares.end() ? nullptr : &*found;
 }
 
+bool runs_steps(const Statement& tasks) {
+  return std::any_of(tasks.body.begin(), tasks.body.end(), [&](const Statement& statement) {
+    return statement.as<Phase>() && statement.scope != tasks.scope;
+  });
+}
+
 Write as_write(Store store) {
   store.domain.clear();
   const Value always = store.guard.graph().boolean(true);

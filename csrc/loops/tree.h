@@ -153,6 +153,8 @@ struct Statement {
       what;
   Values variables = {};  // of Tasks, Loop and Lanes, outermost first; there may be none
   Block body = {};
+  // Of a statement at the top, or of a phase. See ir/scopes.h.
+  int64_t scope = kTop;
 
   template <class What>
   What* as() {
@@ -179,6 +181,9 @@ struct Tree {
   bool is_flat = false;
   int64_t total_count = 0;
 };
+
+// Whether each of the tasks runs loops of steps. Their body then holds only phases.
+bool runs_steps(const Statement& tasks);
 
 // The store as a write that any task may make.
 Write as_write(Store store);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/scopes.h"
 #include "ir/validate.h"
 #include "loops/access.h"
 
@@ -58,6 +59,10 @@ void validate_block(const Tree& tree, const Block& block, const Context& around,
       inside.in_tasks = true;
     } else if (statement.as<Phase>()) {
       validate_phase(tree, statement.body);
+      for (const Value value : values_in(statement.body)) {
+        require(encloses(tree.program, scope_of(tree.program, value), statement.scope),
+                "a step or a step's buffer is used outside its loop");
+      }
       inside.in_phase = true;
     } else if (const auto* sums = statement.as<Sums>()) {
       for (const Total& total : sums->totals) inside.totals.insert(total.id);

@@ -8,6 +8,7 @@
 #include "hosts/torch/define.h"
 #include "hosts/torch/function.h"
 #include "ir/print.h"
+#include "loops/steps/steps.h"
 #include "python/bindings.h"
 #include "runtime/kernel_table.h"
 
@@ -99,12 +100,16 @@ const Routine& routine_of(const Definition& definition) {
 }
 
 // Nothing if no output depends on a real input.
+std::string with_memory(const Program& program) {
+  return describe(program) + (program.has_recurrence() ? describe_memory(program) : "");
+}
+
 std::optional<std::string> describe_gradient(const Definition& definition) {
   const Routine& routine = routine_of(definition);
   for (const Mask& mask : {routine.real_inputs(), routine.real_outputs()}) {
     if (!has_any(mask)) return std::nullopt;
   }
-  return describe(routine.vjp(routine.real_inputs(), routine.real_outputs()).program());
+  return with_memory(routine.vjp(routine.real_inputs(), routine.real_outputs()).program());
 }
 
 void bind_definition(py::module_& module) {
@@ -119,7 +124,8 @@ void bind_definition(py::module_& module) {
       .def("in_format_1", [](const Definition& self) { return held(self.in_format_1()); })
       .def("has_hash_in_any_format", &Definition::has_hash_in_any_format)
       .def("located", &Definition::located)
-      .def("describe", [](const Definition& self) { return describe(routine_of(self).program()); })
+      .def("describe",
+           [](const Definition& self) { return with_memory(routine_of(self).program()); })
       .def("describe_gradient", &describe_gradient)
       .def_property_readonly("name", &Definition::name)
       .def_property_readonly("file", &Definition::file)

@@ -6,6 +6,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "python/bindings.h"
+#include "runtime/kernel_host.h"
 #include "runtime/kernel_table.h"
 
 namespace torch_ops {
@@ -102,6 +103,15 @@ void build_in_python(const KernelSpec& spec) {
   answers.attr("build_kernel")(KernelSpec(spec));
 }
 
+unsigned long main_thread = 0;  // NOLINT(google-runtime-int): the type of Python's identifier
+
+// Python runs its handlers of signals on that thread alone.
+void raise_pending_signals() {
+  if (PyThread_get_thread_ident() != main_thread) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
 }  // namespace
 
 void bind_embedder(py::module_& module) {
@@ -109,6 +119,9 @@ void bind_embedder(py::module_& module) {
     answers = python_side.release();
     set_embedder(*new PythonEmbedder);
     set_kernel_builder(build_in_python);
+    const py::object thread = py::module_::import("threading").attr("main_thread")();
+    main_thread = thread.attr("ident").cast<decltype(main_thread)>();
+    set_interrupt_check(raise_pending_signals);
   });
   module.def("set_observing", [](bool is_on) { embedder().is_observing = is_on; });
 }

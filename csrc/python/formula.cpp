@@ -31,6 +31,7 @@ struct TensorHandle {
 // Each is a Python bool, int or float, or a NodeHandle.
 using Operands = std::vector<py::object>;
 using Rules = std::vector<py::object>;
+using Tensors = std::vector<TensorHandle>;
 
 // A fixed size is a Python int, so that Python can loop over it.
 py::tuple shape_of(const TensorHandle& handle) {
@@ -106,9 +107,52 @@ class Builder {
   // `ends` holds each range's start, then its stop.
   TensorHandle scatter_add(const std::string& name, const Operands& shape, const Rules& rules,
                            const Operands& ends, const py::function& function) {
-    return tensor(
-        {"scatter_add", name, terms(ends), terms(shape), boundaries_of(rules)},
-        [&](const Terms& indices) { return terms(call_with(function, indices).cast<Operands>()); });
+    return tensor({"scatter_add", name, terms(ends), terms(shape), boundaries_of(rules)},
+                  scatter_body(function));
+  }
+
+  // With no `rules` it has those of the base.
+  TensorHandle scatter_onto(const std::string& name, const TensorHandle& base, const Rules& rules,
+                            const Operands& ends, const py::function& function) {
+    Terms arguments = terms(ends);
+    arguments.insert(arguments.begin(), own(base));
+    return tensor({"scatter_onto", name, arguments, {}, boundaries_of(rules)},
+                  scatter_body(function));
+  }
+
+  // `function` gets the step and the states, and returns the next states and then the records.
+  // So does this, for all the steps.
+  Tensors scan(const py::object& steps, const Tensors& initial, bool reverse, int64_t checkpoint,
+               const py::function& function) {
+    Terms arguments = {integer(reverse), integer(checkpoint), term(steps)};
+    for (const TensorHandle& part : initial) arguments.push_back(own(part));
+    const int64_t number = transcriber_->call_count();
+    Terms results;
+    transcriber_->run({"scan", "", arguments}, [&](const Terms& step) {
+      const py::object next =
+          function(NodeHandle{transcriber_, step[0]}, parts(number, initial.size()));
+      for (const TensorHandle& part : next.cast<Tensors>()) results.push_back(own(part));
+      return results;
+    });
+    return parts(number, results.size());
+  }
+
+  // `outside` is a function of the indices, or a number of the boundary's type. `function` gets the
+  // recurrence and the indices.
+  TensorHandle recurrence(const std::string& name, const Operands& shape, const Rules& rules,
+                          const py::object& outside, bool reverse, int64_t checkpoint,
+                          const py::function& function) {
+    const Term rank = integer(static_cast<int64_t>(shape.size()));
+    const Term boundary =
+        py::isinstance<py::function>(outside)
+            ? tensor({"boundary", "", {rank}}, body(outside.cast<py::function>())).term
+            : term(outside);
+    const int64_t number = transcriber_->call_count();
+    const Terms arguments = {integer(reverse), integer(checkpoint), boundary};
+    return tensor({"recurrence", name, arguments, terms(shape), boundaries_of(rules)},
+                  [&](const Terms& indices) {
+                    return Terms{term(function(parts(number, 1)[0], nodes_of(indices)))};
+                  });
   }
 
   TensorHandle table(const Operands& shape, const Rules& rules, const Operands& elements) {
@@ -194,15 +238,30 @@ class Builder {
     return terms(operands, to_real || std::any_of(operands.begin(), operands.end(), is_real));
   }
 
-  py::object call_with(const py::function& function, const Terms& indices) const {
+  Tensors parts(int64_t call, size_t count) {
+    Tensors all;
+    while (all.size() < count) {
+      all.push_back(
+          tensor({"part", "", {integer(call), integer(static_cast<int64_t>(all.size()))}}));
+    }
+    return all;
+  }
+
+  py::list nodes_of(const Terms& indices) const {
     py::list nodes;
     for (const Term& index : indices) nodes.append(NodeHandle{transcriber_, index});
-    return function(nodes);
+    return nodes;
   }
 
   Transcriber::Body body(const py::function& function) const {
     return [this, &function](const Terms& indices) {
-      return Terms{term(call_with(function, indices))};
+      return Terms{term(function(nodes_of(indices)))};
+    };
+  }
+
+  Transcriber::Body scatter_body(const py::function& function) const {
+    return [this, &function](const Terms& indices) {
+      return terms(function(nodes_of(indices)).cast<Operands>());
     };
   }
 
@@ -258,6 +317,9 @@ void bind_formula(py::module_& module) {
       .def("input", defining(&Builder::input))
       .def("stage", defining(&Builder::stage))
       .def("scatter_add", defining(&Builder::scatter_add))
+      .def("scatter_onto", defining(&Builder::scatter_onto))
+      .def("scan", defining(&Builder::scan))
+      .def("recurrence", defining(&Builder::recurrence))
       .def("table", defining(&Builder::table))
       .def("call", defining(&Builder::call))
       .def("read", defining(&Builder::read))

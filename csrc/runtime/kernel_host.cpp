@@ -1,8 +1,28 @@
 #include "runtime/kernel_host.h"
 
+#include <chrono>
+
 #include "runtime/threads.h"
 
 namespace torch_ops {
+namespace {
+
+std::atomic<InterruptCheck> interrupt_check{nullptr};
+
+// A check may have to wait for Python's lock, so it is made seldom.
+void check_for_interrupt() {
+  constexpr std::chrono::milliseconds kInterval(100);
+  thread_local std::chrono::steady_clock::time_point last_check;
+  const auto now = std::chrono::steady_clock::now();
+  const InterruptCheck check = interrupt_check.load();
+  if (check == nullptr || now - last_check < kInterval) return;
+  last_check = now;
+  check();
+}
+
+}  // namespace
+
+void set_interrupt_check(InterruptCheck check) { interrupt_check = check; }
 
 template <class Body>
 auto KernelHost::or_zero(const Body& body) -> decltype(body()) {
@@ -44,6 +64,13 @@ torch_ops_call KernelHost::make_call(const torch_ops_attribute* attributes, cons
       of(call).throw_if_deterministic();
       return 1;
     });
+  };
+  made.must_stop = [](const torch_ops_call* call) -> int32_t {
+    of(call).or_zero([] {
+      check_for_interrupt();
+      return 0;
+    });
+    return of(call).failed_.load() ? 1 : 0;
   };
   return made;
 }

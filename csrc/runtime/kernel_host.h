@@ -12,6 +12,10 @@
 
 namespace torch_ops {
 
+// Throws if the user has asked to stop. Any thread may call it, a few times a second.
+using InterruptCheck = void (*)();
+void set_interrupt_check(InterruptCheck check);
+
 class KernelHost {
  public:
   KernelHost() = default;

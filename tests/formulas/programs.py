@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from .expressions import BINARY, RULES, UNARY, Index, Scope, Tensor, head, listed
-from .idioms import IDIOMS, Idioms
+from .idioms import IDIOMS
+from .state import Stateful
 
+FIRST_WITH_STATE = 100_000  # the seeds from this on give scans and recurrences
 ATTRIBUTES = {"alpha": "float", "shift": "int", "flag": "bool"}
 # Each has a value or a slope that is not finite at 0 or below.
 SINGULAR = (
@@ -34,6 +36,10 @@ class RandomProgram:
     def boundary(self):
         return {tensor.name: tensor.rules for tensor in self.inputs if any(tensor.rules)}
 
+    @property
+    def has_state(self):
+        return bool({"scan", "recurrence"} & self.motifs)
+
     def function(self, language, real=".float()"):
         namespace = {"to": language}
         exec(self.source.replace(".float()", real), namespace)
@@ -49,7 +55,7 @@ class RandomProgram:
         return f'@lib.formula("{self.shapes}", boundary={self.boundary})\n{self.source}'
 
 
-class Generator(Idioms):
+class Generator(Stateful):
     def short_stage(self, scope):
         """A stage with axes shorter than the loops that write and read it."""
         along = self.usually(*scope.tensors).axes or self.axes(2)
@@ -195,9 +201,8 @@ class Generator(Idioms):
             text = f"({self.pick(*BINARY).format(*self.random.sample([text, part], 2))})"
         return Tensor("out", axes, "real", (), batched), f"{head(indices)} {text}"
 
-    def program(self, name, has_idiom):
-        if has_idiom:
-            self.favoured, self.regular = [], self.chance(0.8)
+    def opening(self, name):
+        """The inputs, and the first lines."""
         inputs = self.inputs()
         parameters = [t.name for t in inputs] + [f"{a}: {kind}" for a, kind in ATTRIBUTES.items()]
         lines = [f"def {name}({', '.join(parameters)}):"]
@@ -205,6 +210,12 @@ class Generator(Idioms):
             owner = next(tensor for tensor in inputs if size in tensor.axes)
             lines.append(f"    {size} = {owner.name}.shape[{owner.axes.index(size)}]")
         self.nests |= {tensor.axes for tensor in inputs}
+        return inputs, lines
+
+    def program(self, name, has_idiom):
+        if has_idiom:
+            self.favoured, self.regular = [], self.chance(0.8)
+        inputs, lines = self.opening(name)
         forms = self.random.choices(["stage"] * 4 + ["value", "table"], k=self.pick(0, 1, 1, 2))
         forms = forms[: self.pick(0, 0, 1)] if self.favoured else forms
         for form, motif in (("chain", "guarded chain"), ("short", "short axis")):
@@ -222,6 +233,28 @@ class Generator(Idioms):
         outputs += [self.idiom_output(self.pick(*IDIOMS), scope, batched)] if has_idiom else []
         count = self.pick(0, 0, 0, 1) if outputs else self.pick(1, 1, 2)
         outputs += [self.output(scope, stages, batched) for _ in range(count)]
+        return self.finished(name, inputs, lines, outputs)
+
+    def program_with_state(self, name):
+        self.favoured, self.regular = [], self.chance(0.8)
+        inputs, lines = self.opening(name)
+        scope, outputs = Scope(tuple(inputs)), []
+        batched = any(tensor.batched for tensor in inputs)
+        for _ in range(self.pick(1, 1, 1, 2)):
+            made, statements = self.pick(self.scan, self.recurrence)(scope)
+            lines += [f"    {statement}" for statement in statements]
+            scope = Scope((*scope.tensors, *made))
+        for tensor in self.random.sample(made, min(len(made), self.pick(1, 2))):
+            if self.chance(0.35):
+                outputs.append((replace(tensor, batched=batched), tensor.name))
+            else:
+                axes, text = self.reader_of(scope, tensor)
+                outputs.append((Tensor("out", axes, batched=batched), text))
+        if self.chance(0.2):
+            outputs.append(self.output(scope, [], batched))
+        return self.finished(name, inputs, lines, outputs)
+
+    def finished(self, name, inputs, lines, outputs):
         lines += ["    return (", *(f"        {text}," for _, text in outputs), "    )"]
         tensors = [tensor for tensor, _ in outputs]
         source = "\n".join(lines)
@@ -229,4 +262,6 @@ class Generator(Idioms):
 
 
 def random_program(seed):
+    if seed >= FIRST_WITH_STATE:
+        return Generator(seed).program_with_state(f"program{seed}")
     return Generator(seed).program(f"program{seed}", has_idiom=seed % 11 in (4, 8))

@@ -6,7 +6,9 @@ So both sides of a `where` are evaluated, and whatever would raise gives `UNDEFI
 operator that does not raise must have kept it from its results.
 """
 
+import functools
 import inspect
+import itertools
 import math
 from contextlib import contextmanager
 
@@ -40,6 +42,8 @@ class Indexed:
     def __init__(self, data, outer_indices, boundary, faults):
         self.shape = tuple(data.shape[: data.dim() - len(outer_indices)])
         self.data, self.outer_indices, self.faults = data, outer_indices, faults
+        self.outside = boundary if callable(boundary) else None
+        boundary = "zeros" if self.outside else boundary
         self.rules = boundary if isinstance(boundary, tuple) else (boundary,) * len(self.shape)
 
     def folded(self, indices):
@@ -64,6 +68,9 @@ class Indexed:
             if inside is not True:
                 number = 0 if rule == "zeros" else UNDEFINED if rule in (None, *FOLDS) else rule
                 value = torch.where(inside, value, torch.tensor(number).to(value.dtype))
+        if self.outside:
+            inside = functools.reduce(torch.logical_and, (counts for _, counts in folded))
+            return torch.where(inside, value, self.outside(*as_tuple(indices)))
         return value
 
 
@@ -163,8 +170,11 @@ class Language:
 
     def scatter_add(self, shape, extents, function, boundary=None):
         outer = self.positions()
-        zeros = torch.zeros(*as_tuple(shape), *self.lengths[::-1])
-        result = Indexed(zeros, outer, boundary, self.faults)
+        if isinstance(shape, Indexed):
+            start, boundary = shape.data, boundary or shape.rules
+        else:
+            start = torch.zeros(*as_tuple(shape), *self.lengths[::-1])
+        result = Indexed(start, outer, boundary, self.faults)
         with self.loops(extents) as (indices, inside):
             targets, value = function(*indices)
         folded = result.folded(targets)
@@ -176,6 +186,44 @@ class Language:
         cells = [cell[inside] for cell in cells]
         result.data = result.data.to(value.dtype).index_put(cells, value[inside], accumulate=True)
         return result
+
+    def whole(self, part):
+        """A value or a tensor, as a tensor with its own element for each point of the open loops."""
+        if isinstance(part, Indexed):
+            return part
+        data = torch.as_tensor(part).expand(self.lengths[::-1])
+        return Indexed(data, self.positions(), (), self.faults)
+
+    def scan(self, steps, step, init, reverse, checkpoint):
+        """States and records are flat tuples here. With no steps, one is run for the shapes."""
+        state, rows = [self.whole(part) for part in init], []
+        rules = [part.rules for part in state]
+        for t in sorted(range(max(steps, 1)), reverse=reverse):
+            before = [
+                Indexed(x.data, x.outer_indices, r, self.faults) for x, r in zip(state, rules)
+            ]
+            after, records = step(torch.tensor(t), tuple(map(expose, before)))
+            rows.append([self.whole(record) for record in records])
+            state = [self.whole(part) for part in after] if steps else state
+        outer = self.positions()
+        finals = [expose(Indexed(x.data, outer, r, self.faults)) for x, r in zip(state, rules)]
+        stacks = []
+        for column in zip(*(rows[::-1] if reverse else rows)):
+            data = torch.stack([record.data for record in column])[:steps]
+            stacks.append(Indexed(data, outer, (None, *column[0].rules), self.faults))
+        return finals, stacks
+
+    def recurrence(self, shape, function, boundary, reverse, checkpoint):
+        """One element at a time. A boundary of 2 stands for integers."""
+        zeros = torch.zeros(*shape, *self.lengths[::-1])
+        stage = Indexed(
+            zeros.long() if boundary == 2 else zeros, self.positions(), boundary, self.faults
+        )
+        for cell in sorted(itertools.product(*map(range, shape)), reverse=reverse):
+            indices = tuple(map(torch.tensor, cell))
+            value = self.whole(function(stage, *indices)).data
+            stage.data = stage.data.index_put(indices, value.to(stage.data.dtype))
+        return stage
 
 
 def expose(tensor):

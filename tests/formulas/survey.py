@@ -3,6 +3,7 @@
     python -m tests.formulas.survey interpreter 0 5000
     python -m tests.formulas.survey kernels 0 500
     python -m tests.formulas.survey tailored 0 200
+    python -m tests.formulas.survey kernels 100000 100100    # scans and recurrences
 
 Each program that fails is printed as source, with the first pass that is wrong.
 """
@@ -19,7 +20,7 @@ import torch
 import torch_ops as to
 from tests.formulas.interpreted import Schedule, interpreted, program_of
 from tests.formulas.programs import random_program
-from tests.formulas.trials import draw_trial
+from tests.formulas.trials import LENGTHS, draw_trial
 from torch_ops._build.levels import LEVELS
 
 lib = to.Library("random_programs")
@@ -27,9 +28,8 @@ lib = to.Library("random_programs")
 
 def in_the_interpreter(seed, device=None):
     program = random_program(seed)
-    trial = draw_trial(
-        program, seed, points=150, lengths=(1, 2, 3, 4, 5), batches=(), exact_in=torch.float64
-    )
+    lengths = (0, 1) if program.has_state and seed % 10 == 0 else (1, 2, 3, 4, 5)
+    trial = draw_trial(program, seed, 150, lengths, batches=(), exact_in=torch.float64)
     traced = program_of(program.define(lib), program.function(to), program.boundary)
     check = lambda schedule: trial.check(interpreted(traced, trial.sizes, schedule))
 
@@ -60,9 +60,12 @@ def as_kernels(seed, device, points, can_raise):
     options = {"exact_in": dtype, "repeats": seed % 3 == 1}
     program = random_program(seed)
     op = program.define(lib)
-    trials = [draw_trial(program, seed + count, count, **options) for count in points]
+    # The reference takes a recurrence one element at a time.
+    lengths = (1, 2, 3, 7) if program.has_state else LENGTHS
+    trials = [draw_trial(program, seed + count, count, lengths, **options) for count in points]
     # With every size above a vector's, each loop has an interior and each sum fills its lanes.
-    trials.append(draw_trial(program, seed, points[-1], lengths=(17, 19, 33, 40), **options))
+    lengths = (5, 17, 19) if program.has_state else (17, 19, 33, 40)
+    trials.append(draw_trial(program, seed, points[-1], lengths, **options))
     trials.append(draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options))
     for trial in trials:
         with mock.patch.dict(os.environ, TORCH_OPS_ISA=level.name):
@@ -81,7 +84,9 @@ def as_tailored_kernels(seed, device):
     options = {"exact_in": dtype, "repeats": seed % 5 == 1, "permuted": seed % 4 != 1}
     program = random_program(seed)
     op = program.define(lib, name=f"{program.name}_following_input", layout="input")
-    if seed % 2 == 0:
+    if program.has_state:
+        trials = [draw_trial(program, seed, 3_000, (2, 3, 5, 7), **options)]
+    elif seed % 2 == 0:
         draws = [(3_000, (2, 3, 5, 7, 17)), (200_000, (17, 19, 33, 40, 67))]
         trials = [draw_trial(program, seed, *draw, **options) for draw in draws]
     else:

@@ -16,6 +16,8 @@ from .programs import RandomProgram
 LENGTHS = (1, 2, 3, 4, 5, 7, 16, 17, 33, 67, 130, 300, 1100)
 BATCHES = ((3,), (2, 3), (19,), (2, 1, 2), (40,))
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.bfloat16: 1e-2}
+# A state that decays would hide behind the largest element, so those count for less there.
+OWN_SIZE_FLOORS = {torch.float64: 1e-4, torch.float32: 1e-2, torch.bfloat16: 1}
 # Relative changes that stand for the rounding of many operations.
 NUDGES = {torch.float64: 1e-13, torch.float32: 1e-5, torch.bfloat16: 1e-5}
 
@@ -136,6 +138,7 @@ class Trial:
         if faults and not can_raise:
             return min(faults)
         nearby = None
+        floor = OWN_SIZE_FLOORS[dtype] if self.program.has_state else 1
         for mode in (self.reverse, self.forward):
             try:
                 with thread_count(threads):
@@ -150,21 +153,21 @@ class Trial:
                 return reference.DIVISION
             for what, tensors in results.items():
                 for k, (got, want) in enumerate(zip(tensors, expected[what], strict=True)):
-                    if mismatch(got, want, [], TOLERANCES[dtype]):
+                    if mismatch(got, want, [], TOLERANCES[dtype], floor):
                         nearby = nearby or self.nearby(dtype)
                         others = [result[what][k] for result in nearby]
-                        problem = mismatch(got, want, others, TOLERANCES[dtype])
+                        problem = mismatch(got, want, others, TOLERANCES[dtype], floor)
                         where = f"{mode.__name__} {what} {k} in {dtype} on {threads} threads"
                         assert not problem, f"{where}: {problem}\n{self}"
         return "elements that rounding decides" if nearby else None
 
 
-def mismatch(got, want, nearby, tolerance):
+def mismatch(got, want, nearby, tolerance, floor=1):
     if got.shape != want.shape:
         return f"shape {got.shape}, not {want.shape}"
     got, want = got.detach().cpu().double(), want.detach().double()
     # An element that cancels keeps the error of its terms, which are about as large as the others.
-    allowed = tolerance * (1 + want.abs() + want.square().mean().sqrt())
+    allowed = tolerance * (want.abs() + floor * (1 + want.square().mean().sqrt()))
     spread = sum((x.detach().double() - want).abs().nan_to_num(0, 0) for x in nearby)
     wrong = ~((got - want).abs() <= allowed + 2 * spread)
     if wrong.any():

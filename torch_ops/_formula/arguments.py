@@ -11,6 +11,7 @@ from .values import Operand, Value, term
 
 AxisBoundary = str | float | None
 Boundary = AxisBoundary | Sequence[AxisBoundary]
+Shape = Operand | Sequence[Operand]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,21 +64,34 @@ def rules_of(boundary: Boundary, name: str, rank: int) -> list[Any]:
     return list(rules)
 
 
+def declaration(
+    function: Any, default_name: str, shape: Shape, boundary: Boundary
+) -> tuple[str, list[Any], list[Any]]:
+    """A stage's name, sizes and rules."""
+    name = getattr(function, "__name__", "")
+    name = name if name.isidentifier() else default_name
+    sizes = [term(size) for size in as_tuple(shape)]
+    return name, sizes, rules_of(boundary, name, len(sizes))
+
+
+def require_arity(function: Any, count: int, expected: str, parameters: str) -> None:
+    if not callable(function):
+        example = f"lambda {parameters}".strip()
+        raise TypeError(f"{expected}, as in `{example}: ...`, got {type(function).__name__}")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        raise TypeError(f"{expected}, got one of {signature}") from None
+
+
 def of_indices(
     function: Any, count: int, owner: str, convert: Callable[[Any], Any] = term
 ) -> Callable[[list[Any]], Any]:
     """`function`, which must take `count` indices, as the builder calls it."""
     expected = f"{owner} needs a function of {count} {'index' if count == 1 else 'indices'}"
-    if not callable(function):
-        example = f"lambda {', '.join('ijklpqrstuvwxyza'[:count])}".strip()
-        raise TypeError(f"{expected}, as in `{example}: ...`, got {type(function).__name__}")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in functions have none
-        pass
-    else:
-        try:
-            signature.bind(*range(count))
-        except TypeError:
-            raise TypeError(f"{expected}, got one of {signature}") from None
+    require_arity(function, count, expected, ", ".join("ijklpqrstuvwxyza"[:count]))
     return lambda nodes: convert(function(*map(Value, nodes)))

@@ -1,23 +1,34 @@
 """The functions of the formula language. They are documented in docs/formulas.md."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .._core.loader import _C
-from .arguments import Boundary, Extent, Extents, Range, as_tuple, ends_of, of_indices, rules_of
-from .values import Operand, Value, clamp, current_builder, expose, operate, term
+from .arguments import (
+    Boundary,
+    Extent,
+    Extents,
+    Range,
+    Shape,
+    as_tuple,
+    declaration,
+    ends_of,
+    of_indices,
+    rules_of,
+)
+from .state import recurrence, scan
+from .values import Indexable, Operand, Value, clamp, current_builder, expose, operate, term
 
 __all__ = [
     "abs", "acos", "amax", "amin", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "clamp",
     "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "isnan", "log", "log1p", "maximum",
-    "minimum", "range", "round", "rsqrt", "scatter_add", "sigmoid", "sign", "sin", "sinh", "sqrt",
-    "stage", "sum", "table", "tan", "tanh", "where",
+    "minimum", "range", "recurrence", "round", "rsqrt", "scan", "scatter_add", "sigmoid", "sign",
+    "sin", "sinh", "sqrt", "stage", "sum", "table", "tan", "tanh", "where",
 ]  # fmt: skip
 
 _MAX_AXES = 16
 
 Body = Callable[..., Operand]
-Shape = Operand | Sequence[Operand]
 
 
 def _pointwise(name: str) -> Callable[[Operand], Value]:
@@ -102,20 +113,11 @@ def argmin(extent: Extent, function: Body) -> Value:
     return _position("argmin", _C.Combine.min, extent, function)
 
 
-def _declaration(
-    function: Any, default_name: str, shape: Shape, boundary: Boundary
-) -> tuple[str, list[Any], list[Any]]:
-    name = getattr(function, "__name__", "")
-    name = name if name.isidentifier() else default_name
-    sizes = [term(size) for size in as_tuple(shape)]
-    return name, sizes, rules_of(boundary, name, len(sizes))
-
-
 def stage(shape: Shape, function: Body, boundary: Boundary = None) -> Any:
     """An intermediate tensor whose element at each index is `function` of that index."""
-    declaration = _declaration(function, "stage", shape, boundary)
+    declared = declaration(function, "stage", shape, boundary)
     body = of_indices(function, len(as_tuple(shape)), "to.stage")
-    return expose(current_builder().stage(*declaration, body))
+    return expose(current_builder().stage(*declared, body))
 
 
 def _contribution(result: Any) -> list[Any]:
@@ -128,15 +130,24 @@ def _contribution(result: Any) -> list[Any]:
 
 
 def scatter_add(
-    shape: Shape,
+    shape: Shape | Indexable,
     extents: Extents,
     function: Callable[..., tuple[Any, Operand]],
     boundary: Boundary = None,
 ) -> Any:
-    """A stage of zeros, to which each point of the extents adds `(indices, value)`."""
-    declaration = _declaration(function, "scatter", shape, boundary)
+    """A stage of zeros, to which each point of the extents adds `(indices, value)`.
+
+    Given a tensor in place of the shape, it adds to a copy of that, which keeps its boundary.
+    """
+    name, sizes, rules = declaration(
+        function, "scatter", shape.shape if isinstance(shape, Indexable) else shape, boundary
+    )
     body = of_indices(function, len(as_tuple(extents)), "to.scatter_add", _contribution)
-    return expose(current_builder().scatter_add(*declaration, ends_of(extents), body))
+    builder, ends = current_builder(), ends_of(extents)
+    if isinstance(shape, Indexable):
+        rules = [] if boundary is None else rules
+        return expose(builder.scatter_onto(name, shape._tensor, rules, ends, body))
+    return expose(builder.scatter_add(name, sizes, rules, ends, body))
 
 
 def table(elements: Any, boundary: Boundary = None) -> Any:

@@ -75,6 +75,10 @@ struct torch_ops_call {
   // If not null, it must be asked before reals are added atomically. Zero means that the host wants
   // the same bits in every run, and has recorded a failure.
   int32_t (*allow_any_order)(const torch_ops_call* call);
+
+  // If not null, a long kernel asks it now and then, from any thread. Nonzero means that a failure
+  // is recorded, such as an interrupt.
+  int32_t (*must_stop)(const torch_ops_call* call);
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);

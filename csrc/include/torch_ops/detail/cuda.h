@@ -12,3 +12,4 @@
 #include <torch_ops/detail/cuda/points.h>
 #include <torch_ops/detail/cuda/tiles.h>
 #include <torch_ops/detail/cuda/values.h>
+#include <torch_ops/detail/steps.h>

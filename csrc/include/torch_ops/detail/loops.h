@@ -5,4 +5,6 @@
 #include "loops/interleave.h"
 #include "loops/shared.h"
 #include "loops/tasks.h"
+#include "loops/totals.h"
 #include "simd.h"
+#include "steps.h"

@@ -27,6 +27,9 @@ class Launcher {
 
   bool failed() const { return failed_; }
 
+  // The same call, or one that stands in for it.
+  void use(const torch_ops_call* call) { call_ = call; }
+
   void fail(torch_ops_status status, const char* message) {
     if (!failed_) call_->fail(call_, status, message);
     failed_ = true;

@@ -106,8 +106,11 @@ struct Tasks {
     __builtin_snprintf(message, sizeof message, format, static_cast<long long>(a),
                        static_cast<long long>(b));
     call->fail(call, status, message);
-    __atomic_store_n(&failed, true, __ATOMIC_RELAXED);
+    give_up();
   }
+
+  // The host has recorded a failure.
+  void give_up() { __atomic_store_n(&failed, true, __ATOMIC_RELAXED); }
 
  private:
   using ChunkFunction = void (*)(void*, int64_t, int64_t, int64_t);

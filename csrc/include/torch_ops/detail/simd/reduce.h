@@ -84,4 +84,21 @@ struct Wide<Pack<float, L, R...>> {
   }
 };
 
+// Adds the lanes to float64 totals in memory.
+template <class L, int... R>
+TORCH_OPS_INLINE void add_wide(double* totals, const Pack<float, L, R...>& x) {
+  const auto add = [](double* place, native::Doubles terms) {
+    native::Doubles sums;
+    __builtin_memcpy(&sums, place, sizeof sums);
+    sums += terms;
+    __builtin_memcpy(place, &sums, sizeof sums);
+  };
+  constexpr int kHalf = Floats<L>::kWidth / 2;
+  (add(totals + 2 * R * kHalf, native::convert(native::To<double>{}, native::low_half(x.reg[R]))),
+   ...);
+  (add(totals + (2 * R + 1) * kHalf,
+       native::convert(native::To<double>{}, native::high_half(x.reg[R]))),
+   ...);
+}
+
 }  // namespace torch_ops::detail::simd
