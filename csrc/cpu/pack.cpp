@@ -126,7 +126,14 @@ class Packer {
       const int64_t loop = loops_between(program_, copy.scope, scope).back();
       while (place != block.begin() && encloses(program_, loop, std::prev(place)->scope)) --place;
     }
-    block.insert(place, phase_of(copy));
+    Nest nest = ordered(tree_, Nest(copy));
+    // A whole series has two long axes, and then strided loads cost less than strided stores.
+    if (scope != copy.scope && nest.vector() == cell.back() &&
+        !fixed_extent(cell[part.last_axis])) {
+      nest.outer = those(cell, [&](Value loop) { return loop != cell[part.last_axis]; });
+      nest.lanes = {cell[part.last_axis]};
+    }
+    block.insert(place, nest.phase());
     return packed;
   }
 

@@ -307,7 +307,8 @@ std::string describe_loop(const Program& program, Notation& notation, int64_t lo
   for (int64_t id = 0; id < static_cast<int64_t>(program.buffers.size()); ++id) {
     const Buffer& view = program.buffers[id];
     if (view.scope != loop || !view.is_view()) continue;
-    text += notation.define({view.step}) + "  " + notation.element(id, {}) + " is " +
+    text += notation.define({view.step});
+    text += "  " + notation.element(id, {}) + " is " +
             notation.element(view.memory, view.step ? Values{view.step} : Values()) + "\n";
   }
   return text;

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/cycles.h"
+#include "ir/print.h"
 
 namespace torch_ops {
 namespace {
@@ -51,7 +52,8 @@ Edges dependences(const Program& program, int64_t scope, const std::vector<Item>
     }
     // A ring gets its first slots before the loop that overwrites them.
     for (const int64_t memory : items[k].written) {
-      if (items[k].loop == kTop || !program.buffers[memory].slots) continue;
+      const Buffer& ring = program.buffers[memory];
+      if (items[k].loop == kTop || !ring.slots || ring.scope != scope) continue;
       for (const size_t writer : writers[memory]) {
         if (items[writer].loop == kTop) earlier[k].insert(writer);
       }
@@ -65,7 +67,13 @@ void append_in_order(const Program& program, int64_t scope, std::vector<Store> s
   std::vector<Item> items = items_of(program, scope, std::move(stores));
   const Edges earlier = dependences(program, scope, items);
   for (const std::vector<size_t>& component : components(earlier)) {
-    if (component.size() > 1) throw std::logic_error("the stores of one step wait for each other");
+    if (component.size() > 1) {
+      Program circle = program;
+      circle.stores.clear();
+      for (const size_t k : component)
+        circle.stores.insert(circle.stores.end(), items[k].stores.begin(), items[k].stores.end());
+      throw std::logic_error("these stores wait for each other:\n" + describe(circle));
+    }
     Item& item = items[component[0]];
     for (const size_t other : earlier[component[0]]) {
       item.level = std::max(item.level, items[other].level + 1);

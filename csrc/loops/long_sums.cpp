@@ -77,6 +77,7 @@ Values piling_loops(const Store& store, const Values& loops) {
   Values indices = store.indices;
   for (Value& index : indices) {
     if (folds_only_at_edges(index)) index = index[0];
+    index = at_middle_step(index);
   }
   Values piling;
   int64_t terms = 1;

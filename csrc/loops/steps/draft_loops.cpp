@@ -265,6 +265,15 @@ class Drafter {
     return try_to_move(draft, k, store, {});
   }
 
+  // The initial state of a scan goes straight into that loop's ring.
+  bool starts_another(const Draft& draft, const Store& store) const {
+    return std::any_of(drafts_.begin(), drafts_.end(), [&](const Draft& other) {
+      const auto axis = other.axes.find(store.buffer);
+      return other.loop != draft.loop && axis != other.axes.end() &&
+             is_step_constant(store.indices[axis->second]);
+    });
+  }
+
   bool take_stores(const Draft& draft) {
     std::vector<const Draft*> writers = {&draft};
     for (const Draft& other : drafts_) {
@@ -274,7 +283,7 @@ class Drafter {
     const Values wanted = loads_in(draft.loop);
     bool has_grown = false;
     for (size_t k = 0; k < stores_.size(); ++k) {
-      if (stores_[k].scope != scope_) continue;
+      if (stores_[k].scope != scope_ || starts_another(draft, stores_[k])) continue;
       const auto takes = [&](const Draft* writer) { return take_reader(draft, *writer, k); };
       has_grown |=
           std::any_of(writers.begin(), writers.end(), takes) || take_writer(draft, k, wanted);

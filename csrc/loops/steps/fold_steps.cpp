@@ -8,6 +8,7 @@
 
 #include "ir/affine.h"
 #include "ir/build.h"
+#include "ir/scopes.h"
 #include "loops/access.h"
 #include "loops/steps/drafts.h"
 
@@ -100,7 +101,7 @@ class Folder {
       const Store& store = program_.stores[k];
       if (store.buffer != id_ || store.scope == draft_.loop) continue;
       const auto started = std::find_if(parts_.begin(), parts_.end(), [&](const auto& entry) {
-        return store.scope == scope_ && lead_of(store, entry.first) > 0;
+        return store.scope == scope_ && lead_of(store, entry.first) > 0 && !waits_for_loop(store);
       });
       has_rest_ |= started == parts_.end();
       if (started == parts_.end()) continue;
@@ -108,6 +109,27 @@ class Folder {
       started->second.stays_in_range &=
           in_range(store.indices[axis_], buffer_.shape[axis_]).is_constant(1);
     }
+  }
+
+  bool waits_for_loop(const Store& store) const {
+    std::set<int64_t> later_loops = {draft_.loop};
+    std::set<int64_t> later_memory;
+    const auto waits = [&](const Store& other) {
+      const Values loads = loads_of(other);
+      return later_loops.count(other.scope) != 0 ||
+             std::any_of(loads.begin(), loads.end(), [&](Value load) {
+               return later_memory.count(memory_of(program_, load.integer())) != 0;
+             });
+    };
+    for (size_t known = 0; known != later_loops.size() + later_memory.size();) {
+      known = later_loops.size() + later_memory.size();
+      for (const Store& other : program_.stores) {
+        if (other.is_check() || !encloses(program_, scope_, other.scope) || !waits(other)) continue;
+        later_memory.insert(memory_of(program_, other.buffer));
+        if (other.scope != scope_) later_loops.insert(other.scope);
+      }
+    }
+    return waits(store);
   }
 
   // How many steps before the first one the part would have stored that element.
@@ -244,7 +266,9 @@ class Folder {
   Value load(int64_t scope, const Values& indices) {
     Value total;
     const auto add = [&](Value term) {
-      if (term) total = total ? combine_values(combine_, total, term, Order::Unfused) : term;
+      // Assigned parts share no element, so all but one are zero.
+      const Prim merge = buffer_.type == Type::Bool ? Prim::Or : Prim::Add;
+      if (term) total = total ? apply(merge, {total, term}) : term;
     };
     bool may_leave = base_of(scope, indices[axis_]) == after_last_step();
     for (const auto& [offset, part] : parts_) {

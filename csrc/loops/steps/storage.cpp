@@ -92,13 +92,15 @@ void widen_totals(Program& program, const Variant& variant) {
   if (variant.compute != TORCH_OPS_FLOAT32) return;
   std::set<int64_t> totals;
   for (const Store& store : program.stores) {
-    if (piles_up(program, store) && !shares_memory(program, store.buffer))
+    if (piles_up(program, store) && !program.buffers[store.buffer].is_view())
       totals.insert(store.buffer);
   }
   for (int64_t total : totals) {
     if (program.buffers[total].role == Role::Output)
       total = compute_apart(program, total, "_total");
-    program.buffers[total].is_wide = true;
+    for (int64_t id = 0; id < static_cast<int64_t>(program.buffers.size()); ++id) {
+      program.buffers[id].is_wide |= memory_of(program, id) == total;
+    }
   }
 }
 

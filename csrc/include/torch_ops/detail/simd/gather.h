@@ -117,9 +117,17 @@ TORCH_OPS_OUTLINE V load_across_edge(const S* row, int64_t first, int64_t size, 
 template <class V, int64_t (*Fold)(int64_t, int64_t), class S>
 TORCH_OPS_INLINE V load_folded(const S* row, int64_t first, int64_t size, const MaskOf<V>& mask) {
   const MaskOf<V> inside = lanes_within<typename V::Shape>(first, size);
-  const V v = load<V>(address(row, first), mask & inside);
-  const uint64_t rest = lane_bits(mask & !inside);
-  return rest == 0 ? v : load_across_edge<V, Fold>(row, first, size, rest, v);
+  V v = load<V>(address(row, first), mask & inside);
+  uint64_t rest = lane_bits(mask & !inside);
+  constexpr int64_t (*kWrap)(int64_t, int64_t) = wrap_index;
+  if (kMaskable<V, S> && Fold == kWrap) {
+    // So are those that wrap round once.
+    const int64_t around = first < 0 ? first + size : first - size;
+    const MaskOf<V> wrapped = mask & lanes_within<typename V::Shape>(around, size);
+    if (rest != 0) v = select(wrapped, load<V>(address(row, around), wrapped), v);
+    rest &= ~lane_bits(wrapped);
+  }
+  return TORCH_OPS_LIKELY(rest == 0) ? v : load_across_edge<V, Fold>(row, first, size, rest, v);
 }
 
 }  // namespace torch_ops::detail::simd
