@@ -97,8 +97,11 @@ Channels find_channels(const Program& program, std::vector<Nest> nests, int64_t 
     const Nest& nest = channels.nests.emplace_back(renamed[0]);
     for (const Write* write : nest.writes()) {
       if (channels.passed_on.count(memory_of(program, write->buffer)) == 0) continue;
+      const Values cell = those(write->indices, [](Value index) {
+        return !index.node().has_step || index.kind() == Kind::Variable;
+      });
       const Values others = those(nest.loops(), [&](Value loop) {
-        return !contains(channels.variables, loop) && any_uses(write->indices, loop) &&
+        return !contains(channels.variables, loop) && any_uses(cell, loop) &&
                fixed_extent(loop).value_or(INT64_MAX) > kLongestSerialAxis;
       });
       channels.other_axes = std::max(channels.other_axes, others.size());
