@@ -10,11 +10,20 @@
 namespace torch_ops::cpu {
 namespace {
 
+std::string declare_residual(int64_t id, const Glossary& glossary) {
+  const Buffer& buffer = glossary.program.buffers[id];
+  const std::string& data = glossary.buffers[id];
+  return "auto* const " + data + " = residual<" + type_name(buffer.type) + ">(" +
+         join({"call", std::to_string(buffer.residual), element_count(buffer.shape, glossary)}) +
+         ");\nif (" + data + " == nullptr) return;\n";
+}
+
 std::string declare_buffers(const Tree& tree, const Glossary& glossary) {
   const Program& program = tree.program;
   std::string code;
   for (int64_t buffer = 0; buffer < static_cast<int64_t>(program.buffers.size()); ++buffer) {
     const std::optional<size_t> position = tensor_position(program, buffer);
+    if (program.buffers[buffer].residual >= 0) code += declare_residual(buffer, glossary);
     if (!position) continue;
     const std::string type = (program.buffers[buffer].role == Role::Input ? "const " : "") +
                              storage_name(stored_dtype(program, tree.variant, buffer));

@@ -113,6 +113,12 @@ class FileWriter {
   void declare_buffers() {
     for (int64_t buffer = 0; buffer < static_cast<int64_t>(program_.buffers.size()); ++buffer) {
       const std::optional<size_t> position = tensor_position(program_, buffer);
+      if (const int64_t number = program_.buffers[buffer].residual; number >= 0) {
+        const std::string& data = glossary_.buffers[buffer];
+        host_.line("auto* const " + data + " = residual<" + element_type(buffer) + ">(" +
+                   join({"call", std::to_string(number), element_count(buffer)}) + ");");
+        host_.line("if (" + data + " == nullptr) return;");
+      }
       if (!position) continue;
       host_.line("[[maybe_unused]] auto* const " + glossary_.buffers[buffer] + " = launch.tensor<" +
                  element_type(buffer) + ">(" + std::to_string(*position) + ");");

@@ -2,9 +2,16 @@
 
 #include <algorithm>
 #include <set>
+#include "loops/residuals.h"
 
 namespace torch_ops {
 namespace {
+
+std::vector<bool> bits_of(const Mask& mask) {
+  std::vector<bool> bits;
+  for (const char bit : mask) bits.push_back(bit == '1');
+  return bits;
+}
 
 class KernelLister {
  public:
@@ -85,7 +92,32 @@ std::string KernelSpec::key() const {
     for (const int axis : tensor.order) text += "-" + std::to_string(axis);
   }
   for (const int64_t size : variant.fixed_sizes) text += "=" + std::to_string(size);
+  if (const Handover& handover = variant.handover; handover.side != Handover::Side::None) {
+    // Two formulas may have one gradient, and save different things for it.
+    text += (handover.side == Handover::Side::Saves ? ":saves." : ":loads.") +
+            definition->routine()->hash() + "." + handover.needed;
+    for (const DType dtype : handover.dtypes) text.append(".").append(dtype_name(dtype));
+  }
   return text;
+}
+
+Program KernelSpec::program() const {
+  if (variant.handover.side == Handover::Side::None) return routine->program();
+  return with_gradient(definition->routine()->program(), bits_of(variant.handover.needed));
+}
+
+bool has_residuals(const Routine& formula, const Mask& needed) {
+  const Program& program = formula.program();
+  const auto reduces = [](Value root) { return root.node().reduce_depth > 0; };
+  const Values roots = program.roots();
+  if (program.format == Format::One ||
+      (!program.has_recurrence() && std::none_of(roots.begin(), roots.end(), reduces)))
+    return false;
+  try {
+    return has_residuals(with_gradient(program, bits_of(needed)));
+  } catch (const LimitError&) {
+    return false;  // it is raised again if that gradient is ever asked for
+  }
 }
 
 std::string name_in_wheel(const Definition& definition, const Routine& routine, Device device,

@@ -24,7 +24,12 @@ struct KernelSpec {
 
   // What its library lists it under: letters, digits and punctuation that needs no escape.
   std::string key() const;
+  // What a formula's kernel is scheduled from.
+  Program program() const;
 };
+
+// Whether the formula's forward can save anything for the gradients of the `needed` inputs.
+bool has_residuals(const Routine& formula, const Mask& needed);
 
 // What a wheel's manifest calls a formula's kernel. Nothing in it depends on what was derived.
 std::string name_in_wheel(const Definition& definition, const Routine& routine, Device device,

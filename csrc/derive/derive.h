@@ -33,6 +33,12 @@ struct Derivative {
 Derivative vjp(const Program& program, const std::vector<bool>& needed,
                const std::vector<bool>& present);
 
+// The program and its gradient from all Real outputs, as one. It has all the inputs and then the
+// seeds, and the outputs and then the gradients. In the second, the two halves also share the
+// costly reductions. Both throw LimitError.
+Program beside_vjp(const Program& program, const std::vector<bool>& needed);
+Program with_gradient(const Program& program, const std::vector<bool>& needed);
+
 // The tangents of all Real outputs, given those of the `present` inputs. Throws LimitError.
 Derivative jvp(const Program& program, const std::vector<bool>& present);
 

@@ -362,6 +362,29 @@ Derivative vjp(const Program& program, const std::vector<bool>& needed,
   return draft.finish(positions(needed));
 }
 
+Program beside_vjp(const Program& program, const std::vector<bool>& needed) {
+  Draft draft(program);
+  Program& joint = draft.program;
+  const std::vector<int64_t> inputs = program.buffers_with(Role::Input);
+  std::map<int64_t, int64_t> seeds;
+  std::map<int64_t, int64_t> results;
+  for (const int64_t output : program.buffers_with(Role::Output)) {
+    if (program.buffers[output].type == Type::Real)
+      seeds[output] = draft.add_like(output, "grad_", Role::Input);
+  }
+  for (const int k : positions(needed)) {
+    results[inputs.at(k)] = draft.add_like(inputs[k], "grad_", Role::Output);
+  }
+  std::vector<Store> stores = joint.stores;
+  Reversal(joint, seeds, results).run({});
+  for (size_t k = program.buffers.size(); k < joint.buffers.size(); ++k)
+    joint.buffers[k].is_gradient = true;
+  std::copy_if(joint.stores.begin(), joint.stores.end(), std::back_inserter(stores),
+               [&joint](const Store& store) { return joint.buffers[store.buffer].is_gradient; });
+  joint.stores = std::move(stores);
+  return clone(joint);
+}
+
 Derivative jvp(const Program& program, const std::vector<bool>& present) {
   Draft draft(program);
   const std::vector<int64_t> inputs = program.buffers_with(Role::Input);

@@ -38,6 +38,11 @@ struct Buffer {
   Values shape;  // of constants, sizes and attributes only; a negative extent is empty
   std::optional<Recurrence> recurrence = {};
 
+  // These three are for a formula and its gradient in one program. See loops/residuals.h.
+  bool is_gradient = false;
+  bool is_worth_saving = false;
+  int64_t residual = -1;  // its number, if it is an input or output that the host only holds
+
   // The rest is for lowered programs. See ir/scopes.h and loops/steps/.
   int64_t scope = kTop;  // it starts afresh at each step of this loop
   // A *ring* holds so many arrays of its shape, and is only used through views. A view shows the

@@ -106,6 +106,7 @@ int64_t compute_apart(Program& program, int64_t output, const std::string& suffi
   Buffer buffer = program.buffers[output];
   buffer.name += suffix;
   buffer.role = Role::Temporary;
+  buffer.residual = -1;
   const int64_t apart = program.add_buffer(buffer);
   retarget(program, output, apart);
   const Values cell = variables_over(*program.graph, buffer.shape);
@@ -230,11 +231,15 @@ void Stager::finish() {
 }
 
 std::optional<size_t> tensor_position(const Program& program, int64_t buffer) {
-  const Role role = program.buffers[buffer].role;
-  if (role == Role::Temporary) return std::nullopt;
-  const std::vector<int64_t> peers = program.buffers_with(role);
-  const size_t first = role == Role::Input ? 0 : program.buffers_with(Role::Input).size();
-  return first + static_cast<size_t>(std::find(peers.begin(), peers.end(), buffer) - peers.begin());
+  size_t position = 0;
+  for (const Role role : {Role::Input, Role::Output}) {
+    for (const int64_t other : program.buffers_with(role)) {
+      if (program.buffers[other].residual >= 0) continue;
+      if (other == buffer) return position;
+      ++position;
+    }
+  }
+  return std::nullopt;
 }
 
 torch_ops_dtype computed_dtype(Type type, const Variant& variant) {

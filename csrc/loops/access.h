@@ -100,7 +100,7 @@ class Stager {
   std::vector<Store> stores_;
 };
 
-// The buffer's position among the kernel's tensors; none for a temporary.
+// The buffer's position among the kernel's tensors; none for a temporary or a residual.
 std::optional<size_t> tensor_position(const Program& program, int64_t buffer);
 
 // The dtype that values of `type` are computed in, and the one that a buffer is stored in.

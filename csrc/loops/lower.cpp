@@ -1,5 +1,6 @@
 #include "loops/lower.h"
 
+#include "loops/residuals.h"
 #include "loops/round_compared_numbers.h"
 #include "loops/steps/steps.h"
 
@@ -7,13 +8,15 @@ namespace torch_ops {
 
 std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target) {
   return {
-      {"round_compared_numbers", [&](Program& p) { round_compared_numbers(p, variant); }},
+      {"round_compared_numbers",
+       [&](Program& p) { round_compared_numbers(p, joint_variant(p, variant)); }},
       {"derive_attributes", derive_attributes},
       {"settle_rounding", settle_rounding},
       {"form_loops", form_loops},
-      {"specialize", [&](Program& p) { specialize(p, variant); }},
+      {"specialize", [&](Program& p) { specialize(p, joint_variant(p, variant)); }},
       {"follow_memory_order", [&](Program& p) { follow_memory_order(p, variant); }},
       {"put_steps_outermost", put_steps_outermost},
+      {"keep_own_half", [&](Program& p) { keep_own_half(p, variant); }},
       {"fix_sizes", [&](Program& p) { fix_sizes(p, variant); }},
       {"rebase_windows", rebase_windows},
       {"guard_ranges", [&](Program& p) { guard_ranges(p, target); }},

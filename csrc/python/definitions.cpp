@@ -160,9 +160,9 @@ std::vector<std::pair<std::string, bool>> tensors_of(const KernelSpec& spec) {
   return tensors;
 }
 
-const Program& program_of(const KernelSpec& spec) {
+Program program_of(const KernelSpec& spec) {
   routine_of(*spec.definition);
-  return spec.routine->program();
+  return spec.program();
 }
 
 std::string emit(const KernelSpec& spec) {
@@ -187,6 +187,9 @@ void bind_kernels(py::module_& module) {
                              })
       .def_property_readonly("is_tailored",
                              [](const KernelSpec& self) { return is_tailored(self.variant); })
+      .def_property_readonly(
+          "has_residuals",
+          [](const KernelSpec& self) { return self.variant.handover.side != Handover::Side::None; })
       .def_property_readonly("fixed_sizes",
                              [](const KernelSpec& self) { return self.variant.fixed_sizes; })
       .def_property_readonly("orders",

@@ -67,6 +67,7 @@ class Planner {
     }
     plan_layout(plan_.layout, call_.batch, arrangement_.batch, tensors_.data(), usage_.operands,
                 !arrangement_.tensors.empty());
+    plan_.batch_order = arrangement_.batch;
     list_sizes();
     if (is_tailored) fix_short_sizes();
   }

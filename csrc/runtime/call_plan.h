@@ -37,6 +37,7 @@ struct CallPlan {
   const Usage* usage = nullptr;
   std::vector<StandIn> stand_ins;  // in the order of their positions
   LayoutPlan layout;               // the kernel's variant
+  AxisOrder batch_order;           // of the kernel's tensors
   Shape<int64_t> sizes;            // as in torch_ops_call
 
   const StandIn* stand_in_for(size_t position) const;  // null if it has none

@@ -60,12 +60,14 @@ bool FormulaKernels::can_cast_inputs(const FormulaCall& call) const {
 
 // Null if it is a tailored kernel that may not be built, or one too many.
 const torch_ops_entry* FormulaKernels::own_kernel(const LayoutPlan& layout, DType compute,
-                                                  Device device) const {
+                                                  Device device, const Handover& handover) const {
   const auto matches = [&](const Built& kernel) {
-    return kernel.device == device && layout.matches(kernel.variant, compute);
+    return kernel.device == device && layout.matches(kernel.variant, compute) &&
+           kernel.variant.handover == handover;
   };
   if (const Built* known = built_.find(matches)) return known->entry;
-  const KernelSpec spec{definition_, &routine_, layout.variant(compute), device, ""};
+  KernelSpec spec{definition_, &routine_, layout.variant(compute), device, ""};
+  spec.variant.handover = handover;
   const bool counts = is_tailored(spec.variant);
   if (counts && tailored_count_.load() >= kMostTailored) return nullptr;
   const torch_ops_entry* entry = counts ? find_optional_kernel(spec) : &find_kernel(spec);
@@ -76,8 +78,51 @@ const torch_ops_entry* FormulaKernels::own_kernel(const LayoutPlan& layout, DTyp
   return entry;
 }
 
-FormulaKernels::Choice FormulaKernels::choose(const FormulaCall& call, Device device,
-                                              bool can_copy) const {
+bool FormulaKernels::has_residuals(const Mask& needed) const {
+  const auto matches = [&](const auto& known) { return known.first == needed; };
+  const auto judge = [&] { return std::pair(needed, torch_ops::has_residuals(routine_, needed)); };
+  return with_residuals_.find_or_add(matches, judge).second;
+}
+
+Handover FormulaKernels::handover_for(const FormulaCall& call, const CallPlan& plan,
+                                      const Saving& saving) const {
+  const SmallVector<TensorLayout>& tensors = plan.layout.tensors;
+  const auto is_permuted = [](const TensorLayout& tensor) { return !tensor.order.empty(); };
+  if (!can_build_kernels() || std::any_of(tensors.begin(), tensors.end(), is_permuted)) return {};
+  const Routine& formula = *definition_->routine();
+  const Usage& usage = *plan.usage;
+  if (&routine_ == &formula) {
+    const auto none_for = [](const Mask& mask) {
+      return Mask(std::count(mask.begin(), mask.end(), '1'), '0');
+    };
+    Handover saves{
+        Handover::Side::Saves,
+        saving.needed,
+        {},
+        usage.reads + none_for(formula.real_outputs()) + usage.writes + none_for(saving.needed)};
+    for (size_t k = 0; k < formula.input_count(); ++k)
+      saves.dtypes.push_back(call.tensors[k].dtype);
+    return saves;
+  }
+
+  const auto are_equal = [](const auto& a, const auto& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  };
+  bool fits = saving.has_saved &&
+              &routine_ == &formula.vjp(saving.needed, formula.real_outputs()) &&
+              are_equal(plan.layout.extents, saving.layout.extents) &&
+              are_equal(plan.batch_order, saving.batch_order);
+  for (size_t k = 0; fits && usage.positions[k] < formula.input_count(); ++k) {
+    const TensorLayout& before = saving.layout.tensors[usage.positions[k]];
+    fits = tensors[k].batch_axes == before.batch_axes && tensors[k].dtype == before.dtype;
+  }
+  if (!fits) return {};
+  return {Handover::Side::Loads, saving.needed, saving.dtypes,
+          usage.reads + Mask(formula.output_count(), '0') + usage.writes};
+}
+
+FormulaKernels::Choice FormulaKernels::choose(const FormulaCall& call, Device device, bool can_copy,
+                                              Saving* saving) const {
   using Kind = KernelChoice::Kind;
   const WheelLookup* wheel = look_in_wheels(device, call.dtypes);
   const bool tries_wheel = wheel != nullptr && can_be_made_dense(call, wheel->kernel->usage);
@@ -95,6 +140,16 @@ FormulaKernels::Choice FormulaKernels::choose(const FormulaCall& call, Device de
     choice.plan = plan_call(call, {Kind::Tailored, routine_.usage()});
   }
   if (choice.plan.usage->positions.empty()) return choice;
+  const Handover handover =
+      saving != nullptr ? handover_for(call, choice.plan, *saving) : Handover();
+  if (handover.side != Handover::Side::None) {
+    choice.entry = own_kernel(choice.plan.layout, call.dtypes.compute, device, handover);
+    if (choice.entry != nullptr && handover.side == Handover::Side::Saves) {
+      *saving = {saving->needed, true, handover.dtypes, choice.plan.layout,
+                 choice.plan.batch_order};
+    }
+    if (choice.entry != nullptr) return choice;
+  }
   choice.entry = own_kernel(choice.plan.layout, call.dtypes.compute, device);
   if (choice.entry != nullptr) return choice;
   choice.plan = plan_call(call, {Kind::General, routine_.usage()});

@@ -7,6 +7,16 @@
 
 namespace torch_ops {
 
+// What a forward's call must tell its gradient's, beside the residuals themselves.
+struct Saving {
+  Mask needed;  // set by the host, and the rest by `choose`
+  bool has_saved = false;
+  std::vector<DType> dtypes = {};
+  // The residuals are laid out by these.
+  LayoutPlan layout = {};
+  AxisOrder batch_order = {};
+};
+
 // Lives as long as the process, and is safe on any thread.
 class FormulaKernels {
  public:
@@ -24,7 +34,11 @@ class FormulaKernels {
   };
   // Takes a wheel's kernel if the call can be made to fit it, and otherwise finds or builds one.
   // Unless the host `can_copy`, a wheel's must fit as it is.
-  Choice choose(const FormulaCall& call, Device device, bool can_copy = true) const;
+  // With `saving`, a formula's kernel saves residuals if that pays, and a gradient's loads them if
+  // they fit its call.
+  Choice choose(const FormulaCall& call, Device device, bool can_copy = true,
+                Saving* saving = nullptr) const;
+  bool has_residuals(const Mask& needed) const;
 
  private:
   struct Built {
@@ -47,13 +61,16 @@ class FormulaKernels {
 
   const WheelLookup* look_in_wheels(Device device, const DTypeBinding& dtypes) const;
   bool can_cast_inputs(const FormulaCall& call) const;
-  const torch_ops_entry* own_kernel(const LayoutPlan& layout, DType compute, Device device) const;
+  const torch_ops_entry* own_kernel(const LayoutPlan& layout, DType compute, Device device,
+                                    const Handover& handover = {}) const;
+  Handover handover_for(const FormulaCall& call, const CallPlan& plan, const Saving& saving) const;
 
   const Definition::Pointer definition_;
   const Routine& routine_;
   mutable GrowingList<Built> built_;
   mutable GrowingList<WheelLookup> wheel_lookups_;
   mutable GrowingList<Cast> casts_;
+  mutable GrowingList<std::pair<Mask, bool>> with_residuals_;
   mutable std::atomic<int> tailored_count_{0};
 };
 

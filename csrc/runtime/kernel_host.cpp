@@ -45,6 +45,9 @@ torch_ops_call KernelHost::make_call(const torch_ops_attribute* attributes, cons
   made.workspace = [](const torch_ops_call* call, int64_t bytes) {
     return of(call).or_zero([&] { return of(call).workspace(bytes); });
   };
+  made.residual = [](const torch_ops_call* call, int32_t index, int64_t bytes) {
+    return of(call).or_zero([&] { return of(call).residual(index, bytes); });
+  };
   made.fail = [](const torch_ops_call* call, torch_ops_status status, const char* message) {
     of(call).or_zero([&] {
       of(call).throw_failure(status, message);

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 #include <forward_list>
+#include <stdexcept>
 
 #include <torch_ops/abi.h>
 
@@ -36,6 +37,9 @@ class KernelHost {
 
   // As in abi.h.
   virtual void* workspace(int64_t bytes) = 0;
+  virtual void* residual(int /*index*/, int64_t /*bytes*/) {
+    throw std::logic_error("this host keeps no residuals");
+  }
   virtual torch_ops_tensor allocate_output(int index, DType dtype, const Shape<int64_t>& sizes) = 0;
   virtual void throw_failure(torch_ops_status status, const char* message) = 0;
   virtual void throw_if_deterministic() = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include <torch_ops/abi.h>
@@ -21,6 +22,20 @@ struct TensorLayout {
   std::vector<int> order = {};
 };
 
+// A kernel's part in passing residuals from a formula to its gradient. See loops/residuals.h.
+struct Handover {
+  enum class Side : uint8_t { None, Saves, Loads };
+  Side side = Side::None;
+  std::string needed = {};  // '1' for each of the formula's inputs that needs a gradient
+  std::vector<torch_ops_dtype> dtypes = {};  // of those inputs, needed or not
+  // '1' for each that the kernel has of: the inputs, the seeds, the outputs and the gradients.
+  std::string tensors = {};
+
+  bool operator==(const Handover& other) const {
+    return side == other.side && needed == other.needed && dtypes == other.dtypes;
+  }
+};
+
 // What a kernel is specialised on. At run time it reads `tensors[k].data`, `attributes`, and
 // `sizes`: the program's, then `batch_rank` extents. Outputs arrive uninitialised.
 struct Variant {
@@ -30,6 +45,7 @@ struct Variant {
   // The value of each of those sizes that is a constant here, and 0 for the others. Empty if none
   // is. The constant ones are still passed.
   std::vector<int64_t> fixed_sizes = {};
+  Handover handover = {};
 };
 
 }  // namespace torch_ops

@@ -84,11 +84,17 @@ class CallNode final : public compat::Node {
     }
   }
 
+  void save(Residuals residuals) {
+    saving_ = std::make_unique<Saving>(std::move(residuals.saving));
+    for (const at::Tensor& tensor : residuals.tensors) residuals_.emplace_back(tensor, false);
+  }
+
   std::string name() const override { return tape_.call.function->name() + "_backward"; }
 
   void release_variables() override {
     const std::lock_guard lock(mutex_);
     for (SavedVariable& variable : saved_) variable.reset_data();
+    residuals_.clear();
   }
 
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& arguments) const override {
@@ -102,7 +108,9 @@ class CallNode final : public compat::Node {
 
  private:
   variable_list apply(variable_list&& seeds) override {
-    variable_list results = gradients(tape_, unpack(), seeds, wanted());
+    std::optional<Residuals> residuals = unpack_residuals();
+    variable_list results =
+        gradients(tape_, unpack(), seeds, wanted(), residuals ? &*residuals : nullptr);
     if (tape_.rule == nullptr) VanishingNode::tie(results, next_edges());
     return results;
   }
@@ -129,11 +137,38 @@ class CallNode final : public compat::Node {
     return tensors;
   }
 
+  // A hook may have packed them into something that is no longer their bytes.
+  std::optional<Residuals> unpack_residuals() {
+    const std::lock_guard lock(mutex_);
+    if (residuals_.empty()) return std::nullopt;
+    Residuals residuals{*saving_};
+    for (const SavedVariable& variable : residuals_) {
+      const at::Tensor& tensor = residuals.tensors.emplace_back(variable.unpack(getptr()));
+      if (!tensor.defined() || !are_plain(tensor) || tensor.scalar_type() != at::kByte ||
+          tensor.device() != tape_.device || !tensor.is_contiguous() ||
+          tensor.storage_offset() != 0)
+        return std::nullopt;
+    }
+    return residuals;
+  }
+
   const Tape tape_;
   SavedVariables saved_;
+  std::unique_ptr<const Saving> saving_;
+  std::vector<SavedVariable> residuals_;
 };
 
-void record(const Call& call, const TensorLists& results) {
+// The inputs for whose gradients the call should save residuals; empty if it should not.
+Mask wanting_residuals(const Call& call) {
+  const Function& function = *call.function;
+  if (!function.has_derived_gradient() || function.is_derivative()) return {};
+  Mask needed;
+  for (const at::Tensor& input : call.inputs.flat) needed += requires_grad(input) ? '1' : '0';
+  needed = intersection(needed, function.routine()->real_inputs());
+  return has_any(needed) && function.formula_kernels().has_residuals(needed) ? needed : Mask();
+}
+
+void record(const Call& call, const TensorLists& results, Residuals* saved) {
   Mask needed;
   edge_list edges;
   edges.reserve(call.inputs.flat.size());
@@ -144,6 +179,7 @@ void record(const Call& call, const TensorLists& results) {
   const auto node = compat::make_node<CallNode>(call, results, std::move(needed), std::move(edges));
   attach(results.flat, node);
   node->save(call.inputs.flat, results.flat);
+  if (saved != nullptr) node->save(std::move(*saved));
   compat::announce_node(node);
 }
 
@@ -176,10 +212,16 @@ bool needs_autograd(const Call& call) {
 }
 
 TensorLists differentiate(Call& call, c10::function_ref<TensorLists(Call&)> compute) {
+  std::unique_ptr<Residuals> residuals;
+  if (Mask needed = is_recorded(call) ? wanting_residuals(call) : Mask(); !needed.empty()) {
+    residuals = std::make_unique<Residuals>(Residuals{{std::move(needed)}});
+    call.residuals = residuals.get();
+  }
   TensorLists results = compute(call);
+  call.residuals = nullptr;
   if (!needs_autograd(call) || !any_tensor(results, can_have_gradient)) return results;
   bind(call);
-  if (is_recorded(call)) record(call, results);
+  if (is_recorded(call)) record(call, results, residuals.get());
   if (any_tensor(call.inputs, has_tangent)) push_tangents(call, results);
   return results;
 }

@@ -77,6 +77,13 @@ struct Frame : Binding<c10::SymInt> {
   SmallVector<DType> output_dtypes;
 };
 
+// What a formula's kernel has saved for its gradient's. They are a cache: a call that loses them on
+// its way through the dispatcher computes them again.
+struct Residuals {
+  Saving saving;
+  Tensors tensors = {};  // of bytes
+};
+
 struct Call {
   explicit Call(const Function& function) : function(&function) {}
 
@@ -84,6 +91,7 @@ struct Call {
   TensorLists inputs;  // a derivative may lack those that its kernel does not read
   c10::SmallVector<c10::IValue, 2> attributes;  // torch.compile may give a float as a tensor
   std::optional<Frame> frame;                   // never without shapes
+  Residuals* residuals = nullptr;
 };
 
 [[noreturn]] void raise(const Function& function, std::string_view message);

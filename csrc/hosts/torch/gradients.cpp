@@ -105,7 +105,8 @@ void add_derivative(Call call, const Mask& reads, c10::ArrayRef<TensorMeta> meta
 }
 
 std::vector<at::Tensor> derive_gradients(const Tape& tape, const Tensors& saved,
-                                         at::TensorList seeds, const Mask& wanted) {
+                                         at::TensorList seeds, const Mask& wanted,
+                                         Residuals* residuals) {
   const Function& function = *tape.call.function;
   std::vector<at::Tensor> totals(function.input_count());
   const Mask& all = function.routine()->real_outputs();
@@ -117,6 +118,7 @@ std::vector<at::Tensor> derive_gradients(const Tape& tape, const Tensors& saved,
       call.function = &function.vjp(tape.needed, present);
       reads = inputs_read_by(*call.function, call);
     }
+    call.residuals = residuals;
     add_derivative(std::move(call), reads, tape.metas, totals);
   }
   return totals;
@@ -144,6 +146,7 @@ Tape::Tape(const Call& forward, const TensorLists& forward_results, Mask needed_
       device(device_of(forward)),
       needed(std::move(needed_inputs)) {
   for (at::Tensor& tensor : call.inputs.flat) tensor.reset();
+  call.residuals = nullptr;
   const Function& function = *call.function;
   if (!function.has_derived_gradient()) {
     rule = &function.rule();
@@ -164,7 +167,8 @@ Tape::Tape(const Call& forward, const TensorLists& forward_results, Mask needed_
 }
 
 std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
-                                  at::TensorList result_gradients, const Mask& asked) {
+                                  at::TensorList result_gradients, const Mask& asked,
+                                  Residuals* residuals) {
   const Mask wanted = intersection(asked, tape.needed);
   if (!has_any(wanted) || !has_any(defined_among(result_gradients))) {
     return std::vector<at::Tensor>(wanted.size());
@@ -172,8 +176,9 @@ std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
   const SerialIfForked serial;
   const GradientScope scope(*tape.call.function);
   std::vector<at::Tensor> all = naming_errors(*tape.call.function, [&] {
-    return tape.rule != nullptr ? apply_rule(tape, saved, result_gradients)
-                                : derive_gradients(tape, saved, result_gradients, wanted);
+    return tape.rule != nullptr
+               ? apply_rule(tape, saved, result_gradients)
+               : derive_gradients(tape, saved, result_gradients, wanted, residuals);
   });
   for (size_t k = 0; k < all.size(); ++k) {
     if (wanted[k] == '0') all[k].reset();

@@ -30,7 +30,8 @@ struct Tape {
 // The gradients of the `asked` inputs. Those of the others, and those that the rule leaves out,
 // are undefined, as are the `result_gradients` of unused results.
 std::vector<at::Tensor> gradients(const Tape& tape, const Tensors& saved,
-                                  at::TensorList result_gradients, const Mask& asked);
+                                  at::TensorList result_gradients, const Mask& asked,
+                                  Residuals* residuals = nullptr);
 
 // The tangents of a formula's outputs, from those of its inputs; some of each are undefined.
 std::vector<at::Tensor> tangents(const Call& primal, const TensorLists& outputs,

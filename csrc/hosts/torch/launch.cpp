@@ -53,7 +53,8 @@ torch_ops_tensor describe_memory(const at::Tensor& tensor, const void* data) {
 
 class TorchHost final : public KernelHost {
  public:
-  TorchHost(const Call& call, at::Device device) : function_(*call.function), device_(device) {
+  TorchHost(const Call& call, at::Device device)
+      : function_(*call.function), device_(device), residuals_(call.residuals) {
     for (const Parameter& parameter : function_.signature().attributes) {
       attributes_.push_back(describe(parameter.type, call.attributes[parameter.index]));
     }
@@ -109,6 +110,17 @@ class TorchHost final : public KernelHost {
     return workspaces_.back().mutable_data_ptr();
   }
 
+  void* residual(int index, int64_t bytes) override {
+    Tensors& tensors = residuals_->tensors;
+    if (!function_.is_derivative()) {
+      return tensors.emplace_back(allocate(function_, bytes, TORCH_OPS_UINT8, device_))
+          .mutable_data_ptr();
+    }
+    TORCH_CHECK(static_cast<size_t>(index) < tensors.size() && tensors[index].numel() == bytes,
+                function_.located("what its forward saved does not fit"));
+    return const_cast<void*>(tensors[index].const_data_ptr());
+  }
+
   torch_ops_tensor allocate_output(int index, DType dtype, const Shape<int64_t>& sizes) override {
     outputs_.resize(function_.signature().outputs.size());
     at::Tensor& output = outputs_.at(index) = allocate(function_, view_of(sizes), dtype, device_);
@@ -128,6 +140,7 @@ class TorchHost final : public KernelHost {
 
   const Function& function_;
   const at::Device device_;
+  Residuals* const residuals_;
   SmallVector<torch_ops_attribute> attributes_;
   std::forward_list<Shape<int64_t>> integers_;
   std::forward_list<std::vector<double>> reals_;

@@ -22,7 +22,8 @@ FormulaKernels::Choice choose_kernel(const Call& call, at::Device device,
   return function.formula_kernels().choose(
       {*function.definition(), *function.routine(), frame.dtypes, concrete(frame.sizes),
        concrete(frame.batch), tensors.data()},
-      kernel_device(function, device));
+      kernel_device(function, device), true,
+      call.residuals != nullptr ? &call.residuals->saving : nullptr);
 }
 
 at::Tensor without_repeats(at::Tensor input, const StandIn& stand_in) {

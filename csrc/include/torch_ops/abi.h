@@ -79,6 +79,10 @@ struct torch_ops_call {
   // If not null, a long kernel asks it now and then, from any thread. Nonzero means that a failure
   // is recorded, such as an interrupt.
   int32_t (*must_stop)(const torch_ops_call* call);
+
+  // Only for a kernel that was built to save residuals or to load them: like `workspace`, but the
+  // gradient's call gets the memory that the forward's had under that index.
+  void* (*residual)(const torch_ops_call* call, int32_t index, int64_t bytes);
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);

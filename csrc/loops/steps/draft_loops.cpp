@@ -196,6 +196,7 @@ class Drafter {
         continue;
       }
       const Value load = stager.stage(node, "over_steps");
+      program_.buffers[load.integer()].is_gradient = is_gradient(stores_[k].buffer);
       Rewriter rewriter(graph_,
                         [=](Value old, const Values&) { return old == node ? load : Value(); });
       stores_[k] = transform(stores_[k], std::ref(rewriter));
@@ -274,6 +275,11 @@ class Drafter {
     });
   }
 
+  // Where a formula and its gradient are one program, the forward must run without the other half.
+  bool is_gradient(int64_t buffer) const {
+    return buffer != kNoBuffer && program_.buffers[buffer].is_gradient;
+  }
+
   bool take_stores(const Draft& draft) {
     std::vector<const Draft*> writers = {&draft};
     for (const Draft& other : drafts_) {
@@ -283,7 +289,9 @@ class Drafter {
     const Values wanted = loads_in(draft.loop);
     bool has_grown = false;
     for (size_t k = 0; k < stores_.size(); ++k) {
-      if (stores_[k].scope != scope_ || starts_another(draft, stores_[k])) continue;
+      if (stores_[k].scope != scope_ || starts_another(draft, stores_[k]) ||
+          (is_gradient(draft.age) && !is_gradient(stores_[k].buffer)))
+        continue;
       const auto takes = [&](const Draft* writer) { return take_reader(draft, *writer, k); };
       has_grown |=
           std::any_of(writers.begin(), writers.end(), takes) || take_writer(draft, k, wanted);
@@ -303,7 +311,7 @@ class Drafter {
     for (size_t next = position + 1; next < drafts_.size(); ++next) {
       const Draft& other = drafts_[next];
       if (other.count() != draft.count() || other.order.is_reversed != draft.order.is_reversed ||
-          !are_related(draft, other)) {
+          is_gradient(other.age) != is_gradient(draft.age) || !are_related(draft, other)) {
         continue;
       }
       Draft joint = draft;

@@ -1,5 +1,5 @@
-// What a kernel's loops of steps need of their host: memory that serves each step again, and word
-// of when to stop.
+// What a kernel's loops of steps need of their host: memory that serves each step again or
+// outlives the call, and word of when to stop.
 #pragma once
 
 #include <stdint.h>
@@ -43,6 +43,12 @@ class ReusingCall : public torch_ops_call {
   mutable Block blocks_[Count + 1] = {};
   mutable int used_ = 0;
 };
+
+// Null if the host has recorded a failure.
+template <class T>
+T* residual(const torch_ops_call* call, int32_t index, int64_t count) {
+  return static_cast<T*>(call->residual(call, index, (count > 0 ? count : 1) * int64_t{sizeof(T)}));
+}
 
 inline bool must_stop(const torch_ops_call* call) {
   return call->must_stop != nullptr && call->must_stop(call) != 0;
