@@ -1,4 +1,4 @@
-"""The workloads that carry state, in JAX, Deepwave and torchaudio. Each is imported on use."""
+"""The workloads that carry state in torch.compile, JAX, Deepwave and torchaudio."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,10 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from measure import Call, forward, training
+from recurrent import Fire
+from report import compiled
 
 Calls = tuple[Call, Call]  # the forward, and the forward with its backward
 
@@ -93,9 +96,75 @@ def _in_jax(function: Callable, arguments: Sequence[Any], expected: torch.Tensor
     )
 
 
-def _calls(function: Callable, tensors: Sequence[torch.Tensor]) -> Calls:
-    seed = torch.randn_like(function(*tensors))
-    return forward(function, tensors), training(function, tensors, seed)
+def _compiled_steps() -> dict[str, Callable]:
+    """Python loops of one compiled step. A whole loop is unrolled, and takes minutes to compile."""
+
+    def over(step, state, *series, fixed=()):
+        step, records = compiled(step), []
+        for items in zip(*(x.transpose(0, 1).contiguous().unbind() for x in series)):
+            state, record = step(state, *items, *fixed)
+            records.append(record)
+        return torch.stack(records, 1)
+
+    def start(like, *shape):  # like every later state, or the step would be compiled twice
+        return like.new_zeros(shape).requires_grad_(like.requires_grad)
+
+    def linear_step(h, a, b):
+        return (a * h + b,) * 2
+
+    def selective_step(h, u, delta, B, C, A):
+        h = torch.exp(delta[:, None] * A) * h + (delta * u)[:, None] * B[..., None]
+        return h, (C[..., None] * h).sum(1)
+
+    def filter_step(delayed, x, taps):
+        y = x + delayed[0]
+        return F.pad(delayed, (0, 0, -1, 1)) + taps * y, y
+
+    def spiking_step(v, current, leak):
+        v = leak * v + current
+        spikes = Fire.apply(v)
+        return v * (1 - spikes), spikes
+
+    def heat_step(u, kappa):
+        around = u.roll(1, -2) + u.roll(-1, -2) + u.roll(1, -1) + u.roll(-1, -1)
+        return u + 0.1 * kappa * (around - 4 * u)
+
+    def selective_scan(u, delta, A, B, C, D):
+        h = start(u, len(u), *A.T.shape)
+        return over(selective_step, h, u, delta, B, C, fixed=[A.T.contiguous()]) + D * u
+
+    def heat(u, kappa, steps):
+        for _ in range(steps):
+            u = compiled(heat_step)(u, kappa)
+        return u
+
+    return {
+        "linear": lambda a, b: over(linear_step, start(a, *a[:, 0].shape), a, b),
+        "selective_scan": selective_scan,
+        "all_pole": lambda x, a: over(
+            filter_step, start(x, *a.T.shape), x, fixed=[-a.T.contiguous()]
+        ),
+        "spiking": lambda x, leak: over(spiking_step, start(x, *x[:, 0].shape), x, fixed=[leak]),
+        "heat_small": heat,
+        "heat_large": heat,
+    }
+
+
+def _has_torchaudio() -> bool:
+    try:
+        import torchaudio  # noqa: F401
+    except (ImportError, OSError):  # its library may be built for another PyTorch
+        return False
+    return True
+
+
+def calls_of(function: Callable, arguments: Sequence[Any]) -> Calls:
+    tensors = [x for x in arguments if torch.is_tensor(x)]
+    numbers = [x for x in arguments if not torch.is_tensor(x)]
+    run = lambda *own: function(*own, *numbers)
+    with torch.no_grad():
+        seed = torch.randn_like(run(*tensors))
+    return forward(run, tensors), training(run, tensors, seed)
 
 
 def _lfilter(x: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
@@ -126,16 +195,18 @@ def _in_deepwave(arguments: Sequence[torch.Tensor]) -> Calls:
         )[-1]
 
     tensors = speed[layer:-layer, layer:-layer], wavelet.mT
-    return _calls(survey, [x.detach().contiguous().requires_grad_() for x in tensors])
+    return calls_of(survey, [x.detach().contiguous().requires_grad_() for x in tensors])
 
 
 def peers_of(
     name: str, arguments: Sequence[Any], expected: torch.Tensor
 ) -> Iterator[tuple[str, Calls]]:
     """Those that are installed."""
+    if name in (loops := _compiled_steps()):
+        yield "compiled steps", calls_of(loops[name], arguments)
     if find_spec("jax") and name in (functions := _jax_functions()):
         yield "JAX", _in_jax(functions[name], arguments, expected)
-    if find_spec("torchaudio") and name == "all_pole":
-        yield "lfilter", _calls(_lfilter, arguments)
+    if name == "all_pole" and _has_torchaudio():
+        yield "lfilter", calls_of(_lfilter, arguments)
     if find_spec("deepwave") and name == "survey":
         yield "Deepwave", _in_deepwave(arguments)

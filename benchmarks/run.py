@@ -11,6 +11,7 @@ import cold_build
 import lattices
 import layouts
 import limits
+import loops
 import specialists
 import speed
 import torch
@@ -32,6 +33,9 @@ SECTIONS = {
     "scaling": limits.scaling,
     "threads": limits.threads,
     "overhead": limits.overhead,
+    "loops": loops.loops,
+    "loops-held-out": loops.held_out,
+    "loops-limits": loops.limits,
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")

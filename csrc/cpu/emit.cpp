@@ -53,6 +53,15 @@ std::string write_allocation(const Program& program, const Allocate& memory,
          data + " == nullptr) return;\n";
 }
 
+std::vector<const Statement*> skewed_tasks(const Block& block, int64_t loop) {
+  std::vector<const Statement*> found;
+  for (const Statement& statement : block) {
+    const auto* tasks = statement.as<Tasks>();
+    if (statement.scope == loop && tasks != nullptr && tasks->skew) found.push_back(&statement);
+  }
+  return found;
+}
+
 // No Tasks statement asks for more blocks of memory than this.
 size_t most_workspaces(const Block& block) {
   size_t most = 0;
@@ -106,6 +115,10 @@ std::string emit(const Program& program, const Variant& variant) {
   };
   follow_scopes(tree.program, kTop, tree.body.begin(), tree.body.end(), write,
                 [&](int64_t loop, const auto& body) {
+                  if (const auto skewed = skewed_tasks(tree.body, loop); !skewed.empty()) {
+                    code += "\n" + write_skewed_steps(skewed, glossary, names);
+                    return;
+                  }
                   code += "\n" + start_steps(loop, tree.body, glossary) +
                           "if (must_stop(call)) return;\n";
                   body();

@@ -24,6 +24,7 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
       {"block_registers", block_registers},
       {"prefetch", prefetch},
       {"share_buffers", share_buffers},
+      {"block_steps", block_steps},
       {"place_buffers", place_buffers},
       {"sum_in_registers", sum_in_registers},
       {"flatten_accesses", flatten_accesses},

@@ -7,6 +7,14 @@
 namespace torch_ops::cpu {
 namespace {
 
+std::string declare_views(int64_t loop, const Block& block, const Glossary& glossary) {
+  std::string code;
+  for (const auto& [scope, view] : views_by_scope(glossary.program, block)) {
+    if (scope == loop) code += declare_view(view, glossary);
+  }
+  return code;
+}
+
 class TasksWriter {
  public:
   TasksWriter(const Statement& statement, const Glossary& glossary, Names& names)
@@ -16,7 +24,7 @@ class TasksWriter {
         glossary_(glossary),
         names_(names) {}
 
-  std::string write() {
+  void write() {
     write_plan();
     for (const Share& share : tasks_.shares) write_share(share);
     const Block& body = statement_.body;
@@ -34,15 +42,31 @@ class TasksWriter {
     } else {
       for (const Statement& statement : body) write_statement(statement);
     }
+  }
+
+  std::string as_launch() const {
     return "{\n" + before_ + prepare_ +
            "const bool succeeded = tasks.run([=, &tasks]([[maybe_unused]] int64_t chunk, int64_t "
            "task, int64_t end) __attribute__((always_inline)) {\n" +
-           chunk_start_ + "for (Position<" + std::to_string(rows_.size() + 1) +
-           "> position(tasks, task); task < end; ++task, position.advance()) {\n" + task_ +
-           task_end_ + "}\n});\nif (!succeeded) return;\n" + after_ + "}\n";
+           chunk() + "});\nif (!succeeded) return;\n" + after_ + "}\n";
+  }
+
+  // Opens a block, in which `name` is the Sweep.
+  std::string as_sweep(const std::string& name) const {
+    return "{\n" + before_ + "const auto body = [=, &tasks]([[maybe_unused]] int64_t " +
+           step_name(statement_.scope) +
+           ", int64_t task, int64_t end) __attribute__((always_inline)) {\n" +
+           declare_views(statement_.scope, statement_.body, glossary_) + chunk() +
+           "};\nconst Sweep " + name + " = sweep_of(tasks, body);\n";
   }
 
  private:
+  std::string chunk() const {
+    return chunk_start_ + "for (Position<" + std::to_string(rows_.size() + 1) +
+           "> position(tasks, task); task < end; ++task, position.advance()) {\n" + task_ +
+           task_end_ + "}\n";
+  }
+
   void write_statement(const Statement& statement) {
     if (const auto* memory = statement.as<Allocate>()) {
       write_scratch(*memory);
@@ -159,13 +183,9 @@ std::string declare_view(int64_t view, const Glossary& glossary) {
 
 std::string start_steps(int64_t loop, const Block& block, const Glossary& glossary) {
   const StepLoop& steps = glossary.program.loops[loop];
-  std::string code = spell_steps(glossary.program, loop, spell_extent(steps.begin, glossary),
-                                 spell_extent(steps.end, glossary)) +
-                     "\n";
-  for (const auto& [scope, view] : views_by_scope(glossary.program, block)) {
-    if (scope == loop) code += declare_view(view, glossary);
-  }
-  return code;
+  return spell_steps(glossary.program, loop, spell_extent(steps.begin, glossary),
+                     spell_extent(steps.end, glossary)) +
+         "\n" + declare_views(loop, block, glossary);
 }
 
 std::string element_type(const Buffer& temporary) {
@@ -173,7 +193,31 @@ std::string element_type(const Buffer& temporary) {
 }
 
 std::string write_tasks(const Statement& tasks, const Glossary& glossary, Names& names) {
-  return TasksWriter(tasks, glossary, names).write();
+  TasksWriter writer(tasks, glossary, names);
+  writer.write();
+  return writer.as_launch();
+}
+
+std::string write_skewed_steps(const std::vector<const Statement*>& body, const Glossary& glossary,
+                               Names& names) {
+  std::string code;
+  std::vector<std::string> sweeps;
+  for (const Statement* tasks : body) {
+    TasksWriter writer(*tasks, glossary, names);
+    writer.write();
+    code += writer.as_sweep(sweeps.emplace_back(names.numbered("sweep")));
+  }
+  const StepLoop& steps = glossary.program.loops[body[0]->scope];
+  const Skew& skew = *body[0]->as<Tasks>()->skew;
+  const auto spelled = [&](Value extent) { return spell_extent(extent, glossary); };
+  code += "const Sweep sweeps[] = {" + join(sweeps) + "};\nconst SkewedSteps skewed{" +
+          join({"call", "sweeps", std::to_string(sweeps.size()), spelled(steps.begin),
+                spelled(steps.end), steps.is_reversed ? "true" : "false", std::to_string(skew.rows),
+                std::to_string(skew.reach),
+                "sizeof(Real) * (" + spell_estimate(skew.row_elements, spelled) + ")"}) +
+          "};\nif (!skewed.run()) return;\n";
+  for (size_t k = 0; k < body.size(); ++k) code += "}\n";
+  return code;
 }
 
 std::string element_count(const Values& shape, const Glossary& glossary) {

@@ -9,6 +9,10 @@ namespace torch_ops::cpu {
 // Every buffer but the tasks' own must be declared already.
 std::string write_tasks(const Statement& tasks, const Glossary& glossary, Names& names);
 
+// The same for a whole loop of steps, whose statements are all Tasks with a Skew.
+std::string write_skewed_steps(const std::vector<const Statement*>& body, const Glossary& glossary,
+                               Names& names);
+
 // A value of sizes, attributes and steps only, as one expression.
 std::string spell_extent(Value value, const Glossary& glossary);
 

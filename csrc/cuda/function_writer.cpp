@@ -107,6 +107,9 @@ size_t FunctionWriter::home_of(Value value) const {
     while (scopes_[own].names.count(variable) == 0) ++own;
     depth = std::max(depth, own);
   }
+  for (size_t own = depth; own < scopes_.size(); ++own) {
+    if (scopes_[own].is_apart && (value.node().has_step || value.node().has_load)) depth = own;
+  }
   while (depth + 1 < scopes_.size() && scopes_[depth + 1].is_branch) ++depth;
   return depth;
 }
@@ -220,12 +223,15 @@ void FunctionWriter::close_scope(const std::string& header, const std::string& f
 }
 
 void FunctionWriter::only_if(const std::string& condition, const Action& body) {
-  apart("if (" + condition + ") {", body);
+  block("if (" + condition + ") {", [&] {
+    scopes_.back().is_branch = true;
+    body();
+  });
 }
 
 void FunctionWriter::apart(const std::string& header, const Action& body) {
   block(header, [&] {
-    scopes_.back().is_branch = true;
+    scopes_.back().is_apart = true;
     body();
   });
 }

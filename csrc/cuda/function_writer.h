@@ -50,7 +50,7 @@ class FunctionWriter {
   // Runs `body` at each step of the loop, after declaring the views that `block` uses there.
   void for_each_step(int64_t loop, const Block& block, const Action& body);
   void declare_view(int64_t view);
-  // Runs `body` in a block that no value is moved out of.
+  // Runs `body` in a block that no load or step is moved out of.
   void apart(const std::string& header, const Action& body);
   // Declares `variable` as so many steps from its start.
   void bind(Value variable, const std::string& step);
@@ -71,6 +71,7 @@ class FunctionWriter {
   struct Scope {
     std::string text;
     bool is_branch = false;
+    bool is_apart = false;
     std::unordered_map<Value, std::string> names;
   };
 

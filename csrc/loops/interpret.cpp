@@ -270,6 +270,7 @@ class Interpreter {
   // Tasks that run steps take turns at each phase, so that all can start a step's buffers afresh.
   void run_tasks(const Statement& statement, const Tasks& tasks) {
     count("launches");
+    if (tasks.skew) count("skewed");
     const int64_t launch = ++clock_;
     tasks_ = &tasks;
     if (runs_steps(statement)) {

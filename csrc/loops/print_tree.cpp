@@ -89,6 +89,7 @@ class TreePrinter {
 
   std::string head(const Tasks& tasks) const {
     std::string line = tasks.is_on_host ? "on the host" : "tasks";
+    if (tasks.skew) line += " (skewed by " + std::to_string(tasks.skew->reach) + ")";
     if (tasks.tiled) line += " (by tiles)";
     for (const Share& share : tasks.shares) line += " (sharing " + name(share.buffer) + ")";
     return line;

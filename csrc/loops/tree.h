@@ -83,6 +83,13 @@ struct Share {
   bool is_chosen = false;   // data choose the element
 };
 
+// Lets the tasks of several steps take turns, row by row. All the Tasks of that loop have the same.
+struct Skew {
+  size_t rows;    // the position of their variable
+  int64_t reach;  // how many rows away a task may meet one of another statement or step
+  Estimate row_elements;
+};
+
 // Runs the body for each point of the variables, in any order or all at once: on the CPU's threads,
 // or as one launch on a GPU. The body holds Allocate, Fill and Phase.
 struct Tasks {
@@ -90,6 +97,7 @@ struct Tasks {
   int64_t longest_tile = 0;  // 0 for any length
   std::vector<Share> shares = {};
   Estimate work = {};  // in simple instructions
+  std::optional<Skew> skew = {};
   // On a GPU, neighbouring threads differ in their lane, and not in their task.
   bool lanes_are_adjacent = false;
   bool is_on_host = false;  // checks that read no data

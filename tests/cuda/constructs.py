@@ -117,6 +117,19 @@ def counted(ids, base: float = 2.0):
     return lambda i: counts[ids[i]] + to.amax(bins, lambda b: counts[b])
 
 
+@lib.formula("[..., t, c], [c] -> [..., t, c]")
+def channels(x, decay):
+    return to.recurrence(x.shape, lambda y, t, c: to.tanh(decay[c] * y[t - 1, c] + x[t, c]), 0)
+
+
+@lib.formula("[h, w], [h, w] -> [h, w]", boundary="circular")
+def field_in_time(start, rate, steps: int):
+    def step(t, u):
+        return (lambda i, j: to.sin(u[i - 1, j] - u[i, j + 1]) * rate[i, j] / 4), None
+
+    return to.scan(steps, step, start)[0]
+
+
 @dataclass(frozen=True)
 class Case:
     op: to.Op
@@ -185,6 +198,8 @@ CASES = {
     "products-thin": Case(products, [(1, 2), (2, 1)]),
     "counted": Case(counted, [ids(700, 13)]),
     "large_indices": Case(large_indices, [(2501,)]),
+    "channels": Case(channels, [(3, 11, 101), (101,)]),
+    "field": Case(field_in_time, [(19, 21), (19, 21)], attributes={"steps": 7}),
 }
 
 WORKLOAD_SHAPES = {

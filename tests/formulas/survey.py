@@ -19,7 +19,7 @@ import torch
 
 import torch_ops as to
 from tests.formulas.interpreted import Schedule, interpreted, program_of
-from tests.formulas.programs import random_program
+from tests.formulas.programs import FIRST_WITH_STATE, random_program
 from tests.formulas.trials import LENGTHS, draw_trial
 from torch_ops._build.levels import LEVELS
 
@@ -131,7 +131,10 @@ class Survey:
 
 
 def survey_in_the_interpreter(seeds, verbose=False):
-    return Survey(most_dropped=0.02).run(in_the_interpreter, seeds, verbose)
+    # One trial in ten of a scan or a recurrence may have empty sizes, at which many rightly raise.
+    return Survey(most_dropped=0.1 if seeds[0] >= FIRST_WITH_STATE else 0.02).run(
+        in_the_interpreter, seeds, verbose
+    )
 
 
 def survey_as_kernels(

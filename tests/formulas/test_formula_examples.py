@@ -13,7 +13,9 @@ from examples.formulas import (
     layer_norm,
     particle_to_grid,
     sparse_product,
+    state_space,
     stereo,
+    waveform_inversion,
 )
 from tests.common import assert_close_with_gradients
 
@@ -78,6 +80,27 @@ def test_stereo_on_the_motorcycle(tmp_path):
     median, wrong = stereo.main(tmp_path / "stereo.png")
     assert median < 0.5 and wrong < 0.2
     assert (tmp_path / "stereo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_inversion_recovers_the_model(tmp_path):
+    survey = (
+        torch.rand(9, 11) / 4,
+        torch.randn(12),
+        torch.tensor([[2, 3], [5, 5]]),
+        torch.tensor([[4, 4]]),
+    )
+    compare(waveform_inversion, "shoot", torch.rand(9, 11) / 2, *survey, rtol=1e-3, atol=1e-4)
+    before, after = waveform_inversion.main(tmp_path / "inversion.png", iterations=15)
+    assert after < 0.7 * before
+    assert (tmp_path / "inversion.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_state_space_model_learns_the_digits():
+    u, delta, A, B, C = (
+        torch.rand(shape) for shape in [(2, 7, 5)] * 2 + [(5, 16)] + [(2, 7, 16)] * 2
+    )
+    compare(state_space, "selective_scan", u, delta, -A, B, C, rtol=1e-3, atol=1e-4)
+    assert state_space.main(epochs=4) > 0.7
 
 
 @pytest.mark.parametrize(

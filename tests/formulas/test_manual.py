@@ -16,7 +16,7 @@ def script_of(page):
     return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", ["formulas.md", "symbolic.md"])
+@pytest.mark.parametrize("page", ["formulas.md", "recurrences.md", "symbolic.md"])
 def test_examples_print_what_they_say(page, capsys):
     if page == "symbolic.md":
         pytest.importorskip("pystencils")
@@ -27,5 +27,6 @@ def test_examples_print_what_they_say(page, capsys):
 
 
 def test_every_function_of_the_language_has_an_example():
-    used = re.findall(r"\bto\.(\w+)", script_of("formulas.md") + script_of("symbolic.md"))
+    scripts = "".join(map(script_of, ["formulas.md", "recurrences.md", "symbolic.md"]))
+    used = re.findall(r"\bto\.(\w+)", scripts)
     assert {*language.__all__, "from_sympy"} <= set(used)

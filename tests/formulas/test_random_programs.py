@@ -7,7 +7,8 @@ import pytest
 
 from tests.formulas.expressions import MOTIFS
 from tests.formulas.idioms import IDIOMS
-from tests.formulas.programs import random_program
+from tests.formulas.programs import FIRST_WITH_STATE, random_program
+from tests.formulas.state import STATE_MOTIFS
 from tests.formulas.survey import (
     survey_as_kernels,
     survey_as_tailored_kernels,
@@ -19,6 +20,9 @@ from tests.formulas.survey import (
 # of an extreme of sums. 342 crashed GCC under SSE2.
 QUICK_KERNELS = [(0, 2, 3, 9, 13, 14), (16, 42, 60, 77, 78, 95, 342)]
 QUICK_IDIOMS = (8, 30, 59, 63, 85, 147)
+WITH_STATE = range(FIRST_WITH_STATE, FIRST_WITH_STATE + 2000)
+# 131 and 266 have caught a wrong number: a scan that started from a recurrence.
+QUICK_WITH_STATE = tuple(WITH_STATE[k] for k in (131, 266, 1))
 
 
 def slow(first, end, step):
@@ -52,6 +56,26 @@ def test_kernels(seeds, device, capsys):
 @pytest.mark.parametrize("seeds", [range(4), *slow(4, 204, 20)], ids=first_and_last)
 def test_kernels_for_other_memory_orders_and_short_sizes(seeds, device, capsys):
     assert_passed(survey_as_tailored_kernels(seeds, device), capsys)
+
+
+@pytest.mark.parametrize(
+    "seeds", [WITH_STATE[:60], *slow(WITH_STATE[60], WITH_STATE[-1], 200)], ids=first_and_last
+)
+def test_scans_and_recurrences_in_the_interpreter(seeds, capsys):
+    assert_passed(survey_in_the_interpreter(seeds), capsys)
+
+
+@pytest.mark.parametrize(
+    "seeds", [QUICK_WITH_STATE, *slow(WITH_STATE[0], WITH_STATE[100], 20)], ids=first_and_last
+)
+def test_scans_and_recurrences_as_kernels(seeds, device, capsys):
+    assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
+
+
+def test_the_quick_scans_and_recurrences_have_every_motif():
+    assert set().union(*(random_program(seed).motifs for seed in WITH_STATE[:60])) >= set(
+        STATE_MOTIFS
+    )
 
 
 def test_the_quick_kernels_have_every_motif():

@@ -10,7 +10,7 @@
 namespace torch_ops {
 namespace {
 
-struct Skew {
+struct Diagonals {
   size_t rows;  // these two are axes
   size_t columns;
   int64_t slope;  // the diagonal of (i, j) is slope * i + j
@@ -27,7 +27,7 @@ struct Skew {
   }
 };
 
-std::optional<Skew> skew_of(const Program& program, const Circle& circle) {
+std::optional<Diagonals> skew_of(const Program& program, const Circle& circle) {
   const std::vector<Link> links = links_of(program, circle);
   std::set<size_t> ordered;
   const Buffer* recurrence = nullptr;
@@ -50,7 +50,7 @@ std::optional<Skew> skew_of(const Program& program, const Circle& circle) {
     return std::nullopt;
   }
 
-  Skew skew{rows, columns, 1, shape[rows], shape[columns]};
+  Diagonals skew{rows, columns, 1, shape[rows], shape[columns]};
   const int64_t sign = recurrence->recurrence->is_reversed ? -1 : 1;
   for (const Link& link : links) {
     const Buffer& buffer = program.buffers[link.buffer];
@@ -75,8 +75,8 @@ std::optional<Skew> skew_of(const Program& program, const Circle& circle) {
 
 // A gradient adds to the neighbours of its element, and vectors of such sums would overlap. So the
 // terms for each neighbour get a buffer, and the loads add them up.
-void separate_terms(Program& program, const Circle& circle, const Skew& skew,
-                    std::map<int64_t, Skew>& skews) {
+void separate_terms(Program& program, const Circle& circle, const Diagonals& skew,
+                    std::map<int64_t, Diagonals>& skews) {
   std::map<int64_t, std::map<std::pair<Value, Value>, int64_t>> parts;
   for (const size_t k : circle) {
     Store& store = program.stores[k];
@@ -103,7 +103,7 @@ void separate_terms(Program& program, const Circle& circle, const Skew& skew,
   });
 }
 
-Store along_diagonals(const Store& store, const Skew& skew, Value row, Value column) {
+Store along_diagonals(const Store& store, const Diagonals& skew, Value row, Value column) {
   Graph& graph = row.graph();
   const Value zero = graph.integer(0);
   const Value slope = graph.integer(skew.slope);
@@ -127,7 +127,7 @@ Store along_diagonals(const Store& store, const Skew& skew, Value row, Value col
 }
 
 // The store by diagonals, if two of its loops run over the rows and columns of a skewed buffer.
-Store following(const Store& store, const std::map<int64_t, Skew>& skews) {
+Store following(const Store& store, const std::map<int64_t, Diagonals>& skews) {
   const auto loop_at = [&store](Value index, Value extent) {
     const Values& used = index.free_variables();
     const bool is_loop = used.size() == 1 && contains(store.domain, used[0]) && is_axis(used[0]) &&
@@ -139,7 +139,7 @@ Store following(const Store& store, const std::map<int64_t, Skew>& skews) {
   for (const Value load : loads_of(store)) accesses.emplace_back(load.integer(), load.operands());
   for (const auto& [buffer, indices] : accesses) {
     if (skews.count(buffer) == 0) continue;
-    const Skew& skew = skews.at(buffer);
+    const Diagonals& skew = skews.at(buffer);
     const Value row = loop_at(indices[skew.rows], skew.height);
     const Value column = loop_at(indices[skew.columns], skew.width);
     if (row && column && row != column) return along_diagonals(store, skew, row, column);
@@ -150,10 +150,10 @@ Store following(const Store& store, const std::map<int64_t, Skew>& skews) {
 }  // namespace
 
 void skew_wavefronts(Program& program, int64_t scope) {
-  std::map<int64_t, Skew> skews;
-  std::map<size_t, std::optional<Skew>> members;
+  std::map<int64_t, Diagonals> skews;
+  std::map<size_t, std::optional<Diagonals>> members;
   for (const Circle& circle : circles_in(program, scope)) {
-    const std::optional<Skew> skew = skew_of(program, circle);
+    const std::optional<Diagonals> skew = skew_of(program, circle);
     if (skew) separate_terms(program, circle, *skew, skews);
     for (const size_t k : circle) members[k] = skew;
   }
@@ -163,12 +163,12 @@ void skew_wavefronts(Program& program, int64_t scope) {
     Store& store = program.stores[k];
     if (members.count(k) == 0) {
       if (store.scope == scope) store = following(store, skews);
-    } else if (const std::optional<Skew>& skew = members.at(k)) {
+    } else if (const std::optional<Diagonals>& skew = members.at(k)) {
       store = along_diagonals(store, *skew, store.domain[skew->rows], store.domain[skew->columns]);
     }
     if (skews.count(store.buffer) == 0) continue;
     // The cells beside the diagonals stay zero, as a load out of range must be.
-    const Skew& own = skews.at(store.buffer);
+    const Diagonals& own = skews.at(store.buffer);
     store.guard = store.guard & in_range(store.indices[own.columns], own.width);
     store.indices = own.moved(store.indices);
   }

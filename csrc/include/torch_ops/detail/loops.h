@@ -4,6 +4,7 @@
 #include "loops/interior.h"
 #include "loops/interleave.h"
 #include "loops/shared.h"
+#include "loops/skewed.h"
 #include "loops/tasks.h"
 #include "loops/totals.h"
 #include "simd.h"
