@@ -123,6 +123,8 @@ bool share_rows(const Tree& tree, Group& group) {
 // The same for the tiles of a vector loop, and whatever rows the nests share beside it.
 bool share_tiles(const Tree& /*tree*/, Group& group) {
   std::vector<Nest>& nests = group.nests;
+  // In a loop of steps, tiles would keep the rows from running several steps at a time.
+  if (nests[0].scope != kTop) return false;
   // One small nest is no reason to walk through a large one by tiles.
   if (nests[0].loops().size() < nests[1].loops().size()) return false;
   const Value column = nests[0].vector();

@@ -67,14 +67,14 @@ void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor);
 // overlap.
 void block_registers(Tree& tree);
 
-// Asks early for the memory that the hardware cannot foresee.
-void prefetch(Tree& tree);
-
 // Finds the buffers that tasks may meet in, or add long sums to, and how much work the tasks are.
 void share_buffers(Tree& tree);
 
 // Marks the loops of steps whose rows can go through several steps at a time.
 void block_steps(Tree& tree);
+
+// Asks early for the memory that the hardware cannot foresee.
+void prefetch(Tree& tree);
 
 // Turns indices into an offset, and a condition that says whether they are in range.
 void flatten_accesses(Tree& tree);

@@ -145,7 +145,7 @@ void ask_for_others(const Tree& tree, const Statement& statement, std::vector<Ne
 
 void prefetch(Tree& tree) {
   edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
-    if (runs_steps(tasks)) return;
+    if (runs_steps(tasks) || tasks.as<Tasks>()->skew) return;  // their rows are in the cache
     if (nests.size() > 1) ask_for_others(tree, tasks, nests);
     for (Nest& nest : nests) {
       if (nest.vector() && !nest.is_check()) ask_for_own(tree, tasks, nest, nests.size() == 1);

@@ -34,6 +34,7 @@ Value guessed_extent(const Program& program, Value variable, const ValueMap& ext
 Value at_middle_step(Value value) {
   if (!value.node().has_step) return value;
   return Rewriter(value.graph(), [](Value old, const Values&) {
+    if (old.kind() == Kind::Variable) return old;
     return old.kind() == Kind::Step ? apply(Prim::FloorDiv, {old[1], old.graph().integer(2)})
                                     : Value();
   })(value);

@@ -104,10 +104,7 @@ class Folder {
         return store.scope == scope_ && lead_of(store, entry.first) > 0 && !waits_for_loop(store);
       });
       has_rest_ |= started == parts_.end();
-      if (started == parts_.end()) continue;
-      started->second.starts.push_back(k);
-      started->second.stays_in_range &=
-          in_range(store.indices[axis_], buffer_.shape[axis_]).is_constant(1);
+      if (started != parts_.end()) started->second.starts.push_back(k);
     }
   }
 
