@@ -1,7 +1,6 @@
 """Eight workloads that carry state: each as a formula, and as a good PyTorch user would write it."""
 
 import math
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -67,6 +67,7 @@ class Interpreter {
     follow_scopes(program_, scope, items.begin(), items.end(), visit,
                   [this](int64_t loop, const auto& body) {
                     values_.for_each_step(loop, [&] {
+                      count("serial");
                       for (int64_t id = 0; id < static_cast<int64_t>(buffers_.size()); ++id) {
                         if (program_.buffers[id].scope != loop) continue;
                         for (CheckedMemory& slot : buffers_[id].slots)

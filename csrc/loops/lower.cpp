@@ -12,6 +12,7 @@ std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& t
        [&](Program& p) { round_compared_numbers(p, joint_variant(p, variant)); }},
       {"derive_attributes", derive_attributes},
       {"settle_rounding", settle_rounding},
+      {"cut_linear_rows", [&](Program& p) { cut_linear_rows(p, target); }},
       {"form_loops", form_loops},
       {"specialize", [&](Program& p) { specialize(p, joint_variant(p, variant)); }},
       {"follow_memory_order", [&](Program& p) { follow_memory_order(p, variant); }},

@@ -122,6 +122,11 @@ def channels(x, decay):
     return to.recurrence(x.shape, lambda y, t, c: to.tanh(decay[c] * y[t - 1, c] + x[t, c]), 0)
 
 
+@lib.formula("[..., t], [t] -> [..., t]")
+def linear_row(x, gate):
+    return to.recurrence(x.shape, lambda y, t: to.sigmoid(gate[t]) * y[t - 1] + x[t], 0.5)
+
+
 @lib.formula("[h, w], [h, w] -> [h, w]", boundary="circular")
 def field_in_time(start, rate, steps: int):
     def step(t, u):
@@ -199,6 +204,7 @@ CASES = {
     "counted": Case(counted, [ids(700, 13)]),
     "large_indices": Case(large_indices, [(2501,)]),
     "channels": Case(channels, [(3, 11, 101), (101,)]),
+    "row": Case(linear_row, [(2, 1003), (1003,)]),
     "field": Case(field_in_time, [(19, 21), (19, 21)], attributes={"steps": 7}),
 }
 

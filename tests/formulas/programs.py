@@ -235,13 +235,14 @@ class Generator(Stateful):
         outputs += [self.output(scope, stages, batched) for _ in range(count)]
         return self.finished(name, inputs, lines, outputs)
 
-    def program_with_state(self, name):
+    def program_with_state(self, name, is_linear):
         self.favoured, self.regular = [], self.chance(0.8)
         inputs, lines = self.opening(name)
         scope, outputs = Scope(tuple(inputs)), []
         batched = any(tensor.batched for tensor in inputs)
         for _ in range(self.pick(1, 1, 1, 2)):
-            made, statements = self.pick(self.scan, self.recurrence)(scope)
+            make = self.linear_row if is_linear else self.pick(self.scan, self.recurrence)
+            made, statements = make(scope)
             lines += [f"    {statement}" for statement in statements]
             scope = Scope((*scope.tensors, *made))
         for tensor in self.random.sample(made, min(len(made), self.pick(1, 2))):
@@ -263,5 +264,5 @@ class Generator(Stateful):
 
 def random_program(seed):
     if seed >= FIRST_WITH_STATE:
-        return Generator(seed).program_with_state(f"program{seed}")
+        return Generator(seed).program_with_state(f"program{seed}", is_linear=seed % 7 == 2)
     return Generator(seed).program(f"program{seed}", has_idiom=seed % 11 in (4, 8))

@@ -10,7 +10,7 @@ from .idioms import Idioms
 
 STATE_MOTIFS = (
     "scan", "recurrence", "reversed", "nested", "integer state", "wavefront", "far reads",
-    "checkpoint",
+    "checkpoint", "linear row",
 )  # fmt: skip
 
 
@@ -165,6 +165,27 @@ class Stateful(Idioms):
         function = f"lambda {name}, {', '.join(index.name for index in indices)}: {body}"
         call = f"to.recurrence({listed(axes)}, {function}, {boundary}, {self.options(is_reversed)})"
         return [Tensor(name, axes, kind, (rule,) * len(axes))], [f"{name} = {call}"]
+
+    def linear_row(self, scope):
+        """A recurrence or a scan of one value, which a GPU cuts into blocks."""
+        self.motifs |= {"linear row", "recurrence"}
+        steps, name, is_reversed = self.pick(*self.sizes), self.fresh("y"), self.chance(0.5)
+        (t,), inner = self.over(scope, [steps])
+        gate, term = f"to.sin({self.real(inner, 1)})", self.real(inner, 1)
+        value = self.pick(
+            f"{gate} * h + {term}",
+            f"{term} - h / ({gate} + 2)",
+            f"to.where({self.condition(inner, 0)}, -h, h * {gate}) * 0.5 + {term}",
+        )
+        options = self.options(is_reversed)
+        if self.chance(0.5):
+            call = f"to.scan({steps}, lambda {t.name}, s: (lambda h: (({value},),) * 2)(s[0]), ({self.real(scope, 0)},), {options})"
+            return [Tensor(name, (steps,), "real", (None,))], [f"{name} = {call}[1][0]"]
+        function = (
+            f"lambda y, {t.name}: (lambda h: {value})(y[{t.name} {'+' if is_reversed else '-'} 1])"
+        )
+        call = f"to.recurrence(({steps},), {function}, 0.75, {options})"
+        return [Tensor(name, (steps,), "real", (0.75,))], [f"{name} = {call}"]
 
     def reader_of(self, scope, tensor):
         """An output's axes and text, which take the tensor in one of the ways that keep it short."""

@@ -14,10 +14,11 @@ from torch.testing import assert_close
 
 import torch_ops as to
 from tests.common import assert_close_with_gradients
+from torch_ops.hosts import as_numpy
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-from recurrent import RECURRENT  # noqa: E402
-from recurrent_held_out import HELD_OUT  # noqa: E402
+from recurrent import RECURRENT
+from recurrent_held_out import HELD_OUT
 
 lib = to.Library("recurrences")
 
@@ -310,3 +311,19 @@ def test_an_interrupt_stops_a_long_loop(name):
         signal.signal(signal.SIGALRM, previous)
     assert time.monotonic() - start < 60  # the loop would take hours
     assert torch.equal(op(u, 1), expected)
+
+
+def test_an_exported_program_and_numpy():
+    class Model(torch.nn.Module):
+        def forward(self, a, b):
+            return GATED(a, b)
+
+    a, b = doubles(3, 9, 5), doubles(9, 5)
+    steps = torch.export.Dim("steps")
+    program = torch.export.export(Model(), (a, b), dynamic_shapes=({1: steps}, {0: steps}))
+    assert_close(program.module()(a[:, :4], b[:4]), gated_torch(a[:, :4], b[:4]))
+
+    expected = gated_torch(a, b)
+    got, pull_back = as_numpy(GATED).vjp(a.detach().numpy(), b.detach().numpy())
+    gradients = torch.autograd.grad(expected, [a, b], expected)
+    assert_close([*map(torch.from_numpy, (got, *pull_back(got)))], [expected, *gradients])

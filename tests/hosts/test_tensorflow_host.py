@@ -39,6 +39,17 @@ def assert_matches(tf, mode, op, inputs, seeds, outputs, gradients):
         assert_allclose(tensor.numpy(), expected, rtol=1e-9, atol=1e-9, strict=True)
 
 
+def test_a_recurrence(tf):
+    @lib.formula("[t] -> [t]")
+    def running_sum(x):
+        return to.recurrence(x.shape, lambda y, t: y[t - 1] + x[t], boundary=0)
+
+    x = np.arange(5.0)
+    assert_matches(
+        tf, "unknown_sizes", running_sum, [x], [x], [x.cumsum()], [x[::-1].cumsum()[::-1]]
+    )
+
+
 @pytest.mark.parametrize("mode", ["eager", "unknown_sizes"])
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_each_workload_gives_pytorchs_values_and_gradients(tf, reference, name, mode):

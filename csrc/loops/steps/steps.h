@@ -2,9 +2,13 @@
 #pragma once
 
 #include "ir/program.h"
+#include "loops/target.h"
 #include "signature/variant.h"
 
 namespace torch_ops {
+
+// On a GPU, cuts a linear recurrence with no axis but its steps into blocks that run at once.
+void cut_linear_rows(Program& program, const Target& target);
 
 // Makes a loop of each circle of stores, and of the stores that can run in step with it. Buffers
 // then hold one step, or a ring of a few. A loop that needs an earlier one's steps computes them
