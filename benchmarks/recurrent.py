@@ -1,4 +1,4 @@
-"""Eight workloads that carry state: each as a formula, and as a good PyTorch user would write it."""
+"""Eight workloads that carry state: each as a formula, and as good plain PyTorch."""
 
 import math
 from collections.abc import Callable

@@ -285,15 +285,14 @@ Store Formula::copy_of(const Indexable& tensor, const Values& shape, Type type) 
 }
 
 Indexable Formula::scatter_onto(const std::string& name, const Indexable& base,
-                                std::vector<Boundary> boundaries,
+                                const std::vector<Boundary>& boundaries,
                                 const std::vector<Extent>& extents, const Scatter& body) {
   require_whole(base);
   const bool inherits = boundaries.empty();
   if (!inherits && boundaries.size() != base.shape.size()) {
     throw std::invalid_argument(name + " needs one boundary for each axis");
   }
-  Indexable stage =
-      declare_stage(name, base.shape, inherits ? base.boundaries : std::move(boundaries));
+  Indexable stage = declare_stage(name, base.shape, inherits ? base.boundaries : boundaries);
   if (inherits)
     std::tie(stage.outside, stage.outside_indices) = std::tie(base.outside, base.outside_indices);
   Store terms = scatter_store(stage, extents, body);

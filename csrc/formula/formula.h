@@ -55,8 +55,8 @@ class Formula {
                         const Scatter& body);
   // Adds to a copy of `base`, which keeps its boundaries unless some are given.
   Indexable scatter_onto(const std::string& name, const Indexable& base,
-                         std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
-                         const Scatter& body);
+                         const std::vector<Boundary>& boundaries,
+                         const std::vector<Extent>& extents, const Scatter& body);
   Indexable table(const Values& shape, std::vector<Boundary> boundaries, Values constants);
 
   Scanned scan(Value steps, const std::vector<Indexable>& initial, Recurrence order,

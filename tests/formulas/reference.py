@@ -188,7 +188,7 @@ class Language:
         return result
 
     def whole(self, part):
-        """A value or a tensor, as a tensor with its own element for each point of the open loops."""
+        """A value or a tensor, as a tensor with an element for each point of the open loops."""
         if isinstance(part, Indexed):
             return part
         data = torch.as_tensor(part).expand(self.lengths[::-1])

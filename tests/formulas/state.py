@@ -100,7 +100,8 @@ class Stateful(Idioms):
             Tensor(self.fresh("r"), (steps, *r.axes), r.kind, (None, *r.rules)) for r in recorded
         ]
         names = ", ".join(listed(x.name for x in side) for side in (finals, records))
-        call = f"to.scan({steps}, {step}, {listed(initial)}, {self.options(self.noted('reversed', 0.3))})"
+        options = self.options(self.noted("reversed", 0.3))
+        call = f"to.scan({steps}, {step}, {listed(initial)}, {options})"
         return finals + records, [
             f"def {step}({t.name}, state):",
             *indented(body),
@@ -179,7 +180,8 @@ class Stateful(Idioms):
         )
         options = self.options(is_reversed)
         if self.chance(0.5):
-            call = f"to.scan({steps}, lambda {t.name}, s: (lambda h: (({value},),) * 2)(s[0]), ({self.real(scope, 0)},), {options})"
+            step = f"lambda {t.name}, s: (lambda h: (({value},),) * 2)(s[0])"
+            call = f"to.scan({steps}, {step}, ({self.real(scope, 0)},), {options})"
             return [Tensor(name, (steps,), "real", (None,))], [f"{name} = {call}[1][0]"]
         function = (
             f"lambda y, {t.name}: (lambda h: {value})(y[{t.name} {'+' if is_reversed else '-'} 1])"
@@ -188,7 +190,7 @@ class Stateful(Idioms):
         return [Tensor(name, (steps,), "real", (0.75,))], [f"{name} = {call}"]
 
     def reader_of(self, scope, tensor):
-        """An output's axes and text, which take the tensor in one of the ways that keep it short."""
+        """An output's axes and text, which read the tensor in a way that a ring can serve."""
         form = self.pick("step", "step", "last", "sum", "extreme", "shifted")
         if not tensor.axes:
             return (), f"to.sin({tensor.name} * 1.0)"

@@ -232,10 +232,22 @@ def _named(function):
         (recurring(lambda x: lambda y, t: y[t], boundary=0), ValueError, "depend on itself"),
         (recurring(lambda x: lambda y, t: y[t - 1], reverse=True), ValueError, "only its later"),
         (recurring(lambda x: lambda y, t: y[x[t].long()]), ValueError, "with to.minimum"),
-        (recurring(lambda x: lambda y, t: y[t - 1], boundary="circular"), ValueError, "decides the order"),
+        (
+            recurring(lambda x: lambda y, t: y[t - 1], boundary="circular"),
+            ValueError,
+            "decides the order",
+        ),
         (recurring(lambda x: lambda t: x[t]), TypeError, "the stage and 1 index"),
-        (recurring(lambda x: lambda y, t: to.scatter_add(y, 1, lambda k: (k, 1))[0]), ValueError, "not all of itself"),
-        (recurring(lambda x: lambda y, t: to.scan(2, lambda s, h: (h, None), 0)[0]), TypeError, "top of a formula"),
+        (
+            recurring(lambda x: lambda y, t: to.scatter_add(y, 1, lambda k: (k, 1))[0]),
+            ValueError,
+            "not all of itself",
+        ),
+        (
+            recurring(lambda x: lambda y, t: to.scan(2, lambda s, h: (h, None), 0)[0]),
+            TypeError,
+            "top of a formula",
+        ),
         (scanning(lambda x: lambda t, h: (x, h)), ValueError, "has 0 named axes, got x with 1"),
         (scanning(lambda x: lambda t, h: ((h, h), h)), ValueError, r"returns \(part, part\)"),
         (scanning(lambda x: lambda t, h: h + x[t]), TypeError, r"returns \(state, record\)"),
@@ -243,7 +255,7 @@ def _named(function):
         (scanning(lambda x: lambda t, h: (h, h), checkpoint=0), ValueError, "at least 1"),
         (scanning(lambda x: lambda t, h: (h, h), checkpoint=True), TypeError, "number of steps"),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_a_loop_is_refused(definition, error, message):
     with pytest.raises(error, match=message):
         definition()

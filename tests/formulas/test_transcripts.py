@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ops as to
-from tests.formulas.programs import random_program
+from tests.formulas.programs import FIRST_WITH_STATE, random_program
 from tests.formulas.test_stored_programs import BOUNDARY, SHAPES, sampler
 from torch_ops._core.loader import _C
 
@@ -26,7 +26,7 @@ def assert_survives_storing(op):
 
 
 def test_a_stored_formula_builds_the_same_programs():
-    for seed in range(60):
+    for seed in (*range(60), *range(FIRST_WITH_STATE, FIRST_WITH_STATE + 15)):
         assert_survives_storing(random_program(seed).define(lib))
 
 
@@ -47,6 +47,23 @@ def test_errors_that_the_formula_caught_are_replayed():
     assert forgiving(torch.ones(1)).item() == 10
 
 
+def looping(x, weight):
+    """Both loops run twice in the builder, since their integers turn out to be floats."""
+
+    def step(t, total):
+        smooth = lambda y, c: y[c - 1] * weight[c] + x[t, c]
+        row = to.recurrence(weight.shape, smooth, boundary=lambda c: c)
+        return total + to.scatter_add(row, 1, lambda k: (k, total))[0], total
+
+    return to.scan(x.shape[0], step, 0, reverse=True, checkpoint=3)[1]
+
+
+def test_loops_are_stored_with_the_calls_of_their_one_trace():
+    op = lib.formula("[t, c], [c] -> [t]")(looping)
+    assert_survives_storing(op)
+    assert op._definition.fingerprint == "b6a5942c41c6b512a85b1f901a4b7f0a"
+
+
 def test_the_fingerprint_follows_the_calls_and_nothing_else():
     def fingerprint(function, name):
         return lib.formula(name=name)(function)._definition.fingerprint
@@ -64,8 +81,12 @@ def test_the_fingerprint_follows_the_calls_and_nothing_else():
     assert fingerprint(once, "one") == fingerprint(twice, "two") != fingerprint(swapped, "three")
 
 
-def test_a_damaged_transcript_is_refused_or_sound():
-    text = lib.formula(SHAPES, boundary=BOUNDARY)(sampler)._definition.serialize()
+@pytest.mark.parametrize(
+    ("function", "shapes", "boundary"),
+    [(sampler, SHAPES, BOUNDARY), (looping, "[t, c], [c] -> [t]", None)],
+)
+def test_a_damaged_transcript_is_refused_or_sound(function, shapes, boundary):
+    text = lib.formula(shapes, boundary=boundary)(function)._definition.serialize()
     start = text.index("torch-ops-transcript")
     draw, words, refused = random.Random(0), text[start:].split(" "), 0
     for _ in range(3000):

@@ -130,10 +130,11 @@ def recurrence(
     rank = len(as_tuple(shape))
     if rank == 0:
         raise ValueError("to.recurrence needs at least one axis")
+    indices = "index" if rank == 1 else "indices"
     require_arity(
         function,
         rank + 1,
-        f"to.recurrence needs a function of the stage and {rank} ind{'ex' if rank == 1 else 'ices'}",
+        f"to.recurrence needs a function of the stage and {rank} {indices}",
         ", ".join(["y", *"tijklpqrsuvwxzab"[:rank]]),
     )
     outside: Any
@@ -142,8 +143,8 @@ def recurrence(
     else:
         outside = _widest_number(boundary)
 
-    def body(stage: Any, indices: list[Any]) -> Any:
-        return term(function(Indexable(stage), *map(Value, indices)))
+    def body(stage: Any, cell: list[Any]) -> Any:
+        return term(function(Indexable(stage), *map(Value, cell)))
 
     name, sizes, rules = declaration(function, "recurrence", shape, boundary)
     return expose(
