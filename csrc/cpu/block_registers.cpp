@@ -80,12 +80,12 @@ void jam_best_row(const Tree& tree, Statement& tasks, Nest& nest) {
     if (shared >= most) std::tie(best, most) = std::pair(&row, shared);
   }
   const int64_t factor = best == nullptr ? 1 : jam_factor(tree.target, *best, body.sums);
-  if (factor > 1) jam(tasks, nest, *best, factor);
+  if (factor > 1) jam(tree.program, tasks, nest, *best, factor);
 }
 
 // A transposed read takes one element from each of many cache lines, and the next rows need their
 // neighbours. By then the lines are often gone, as they share a few cache sets.
-void jam_transposed_row(Statement& tasks, Nest& nest) {
+void jam_transposed_row(const Tree& tree, Statement& tasks, Nest& nest) {
   if (tasks.variables.empty() || !nest.inner.empty() || nest.is_check()) return;
   Value& row = tasks.variables.back();
   const Body body(nest);
@@ -99,7 +99,7 @@ void jam_transposed_row(Statement& tasks, Nest& nest) {
 
   if (is_transposed && is_plain && body.sums == 0 && body.cost <= kLightBody / 2 &&
       !fixed_extent(row)) {
-    jam(tasks, nest, row, kLongestJam);
+    jam(tree.program, tasks, nest, row, kLongestJam);
   }
 }
 
@@ -138,7 +138,7 @@ int registers_for(const Target& target, const Values& rows, const Nest& nest) {
 void block_registers(Tree& tree) {
   edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
     if (tasks.as<Tasks>()->tiled && nests.size() == 1 && !runs_steps(tasks)) {
-      jam_transposed_row(tasks, nests[0]);
+      jam_transposed_row(tree, tasks, nests[0]);
       jam_best_row(tree, tasks, nests[0]);
     }
     for (Nest& nest : nests) {

@@ -61,7 +61,7 @@ void split_loops(Tree& tree);
 
 // Makes `loop`, of the tasks or of the nest, run over groups of `factor` points, with a copy of
 // the writes for each point.
-void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor);
+void jam(const Program& program, Statement& tasks, Nest& nest, Value& loop, int64_t factor);
 
 // Unrolls and jams a row loop that loads ignore or read transposed, and widens vectors until sums
 // overlap.

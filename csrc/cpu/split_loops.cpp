@@ -13,19 +13,19 @@ namespace {
 
 constexpr size_t kMostCopiedNodes = 4096;
 
-void split_if_divided(Statement& tasks, Nest& nest, Value& loop) {
+void split_if_divided(const Program& program, Statement& tasks, Nest& nest, Value& loop) {
   if (nest.is_check() || !is_axis(loop) || bounds_use(nest.loops(), loop)) return;
   const Values nodes = nest.nodes([=](Value v) { return v.uses(loop); });
   int64_t factor = 1;
   for (const Value node : nodes) factor = std::lcm(factor, short_divisor(node, loop).value_or(1));
   if (factor > 1 && factor <= kLongestStep && nodes.size() * factor <= kMostCopiedNodes) {
-    jam(tasks, nest, loop, factor);
+    jam(program, tasks, nest, loop, factor);
   }
 }
 
 }  // namespace
 
-void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor) {
+void jam(const Program& program, Statement& tasks, Nest& nest, Value& loop, int64_t factor) {
   Graph& graph = loop.graph();
   const Value step = graph.integer(factor);
   const Value groups = apply(Prim::FloorDiv, {loop[1] + graph.integer(factor - 1), step});
@@ -41,7 +41,7 @@ void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor) {
     }
   }
   nest.leaves.clear();
-  for (const Store& copy : summed_by_place(copies)) {
+  for (const Store& copy : summed_by_place(program, copies)) {
     Write write = as_write(copy);
     write.mode = modes[write.buffer];
     nest.leaves.push_back({write});
@@ -51,15 +51,15 @@ void jam(Statement& tasks, Nest& nest, Value& loop, int64_t factor) {
 }
 
 void split_loops(Tree& tree) {
-  edit_tasks(tree, [](Statement& tasks, std::vector<Nest>& nests) {
+  edit_tasks(tree, [&tree](Statement& tasks, std::vector<Nest>& nests) {
     if ((tasks.as<Tasks>()->tiled && nests.size() > 1) || runs_steps(tasks)) return;
     for (Nest& nest : nests) {
       for (Value& vector : nest.lanes) {
-        if (!nest.is_ordered(vector)) split_if_divided(tasks, nest, vector);
+        if (!nest.is_ordered(vector)) split_if_divided(tree.program, tasks, nest, vector);
       }
     }
     if (nests.size() > 1) return;
-    for (Value& row : tasks.variables) split_if_divided(tasks, nests[0], row);
+    for (Value& row : tasks.variables) split_if_divided(tree.program, tasks, nests[0], row);
   });
 }
 

@@ -63,7 +63,7 @@ Scanned Formula::scan(Value steps, const std::vector<Indexable>& initial, Recurr
   }
   Graph& graph = *program_.graph;
   const Values enclosing = open_variables_;
-  steps = declare_stage("to.scan's steps", {steps}, {}).shape[0];
+  steps = declare_stage("the steps of to.scan", {steps}, {}).shape[0];
   program_.faults.push_back({false, "to.scan cannot take {} steps"});
   add_check(less(steps, graph.integer(0)), static_cast<int64_t>(program_.faults.size()) - 1,
             {steps});

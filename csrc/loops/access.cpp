@@ -29,8 +29,17 @@ bool have_same_axes(const Plane& a, const Plane& b) {
                     [](auto x, auto y) { return x.has_value() == y.has_value(); });
 }
 
+bool adds_while_loop_reads(const Program& program, const Store& store) {
+  if (store.is_check() || store.combine != Combine::Add || store.scope == kTop) return false;
+  return std::any_of(program.buffers.begin(), program.buffers.end(), [&](const Buffer& view) {
+    return view.memory == store.buffer && view.shows == Shows::EarlierSteps;
+  });
+}
+
 bool fills_plane(const Program& program, const Store& store) {
-  if (store.is_check() || is_repeated(program, store)) return false;
+  if (store.is_check() || is_repeated(program, store) || adds_while_loop_reads(program, store)) {
+    return false;
+  }
   Values seen;
   for (size_t axis = 0; axis < store.indices.size(); ++axis) {
     const Value index = store.indices[axis];

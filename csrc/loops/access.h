@@ -16,6 +16,10 @@ using Plane = std::vector<std::optional<int64_t>>;
 Plane plane_of(const Values& indices);
 bool have_same_axes(const Plane& a, const Plane& b);
 
+// Whether the store is in a loop of steps that also reads its buffer, where that is finished. The
+// store's indices and guard keep it away from those elements, so neither may be widened.
+bool adds_while_loop_reads(const Program& program, const Store& store);
+
 // Whether the store reaches exactly its plane: every other index is a variable of its own that
 // runs over the whole axis, or the step of such a loop. No loop of steps repeats it.
 bool fills_plane(const Program& program, const Store& store);

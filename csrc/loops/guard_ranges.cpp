@@ -221,8 +221,8 @@ class StoreGuard {
 
 // Store by store, since one store's condition may load what another writes.
 void guard_ranges(Program& program, const Target& target) {
-  shorten_ranges_to_empty_extremes(program);
   for (Store& store : program.stores) store = StoreGuard(program, target).run(store);
+  shorten_ranges_to_empty_extremes(program);  // guarding empties some
 }
 
 }  // namespace torch_ops

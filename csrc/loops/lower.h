@@ -67,7 +67,7 @@ void align_domains(Program& program);
 
 // Sums the add-stores to one place, and makes an assignment of each that is left alone.
 void merge_stores(Program& program);
-std::vector<Store> summed_by_place(const std::vector<Store>& stores);
+std::vector<Store> summed_by_place(const Program& program, const std::vector<Store>& stores);
 
 // Stores straight into an output instead of into a temporary that it copies, and the reverse
 // where the output's dtype would round a partial sum.

@@ -25,7 +25,7 @@ bool assigns_distinct_planes(const Program& program, const std::vector<const Sto
 
 }  // namespace
 
-std::vector<Store> summed_by_place(const std::vector<Store>& stores) {
+std::vector<Store> summed_by_place(const Program& program, const std::vector<Store>& stores) {
   std::vector<Store> merged;
   std::map<std::tuple<int64_t, int64_t, Values, Values>, size_t> places;
   for (const Store& store : stores) {
@@ -45,14 +45,14 @@ std::vector<Store> summed_by_place(const std::vector<Store>& stores) {
     total.value = select(store.guard,
                          combine_values(store.combine, before, store.value, store.order), before);
     // Only a scatter gains from knowing that no term is there.
-    total.guard =
-        has_plain_indices(store) ? store.guard.graph().boolean(true) : total.guard | store.guard;
+    const bool may_drop_guard = has_plain_indices(store) && !adds_while_loop_reads(program, store);
+    total.guard = may_drop_guard ? store.guard.graph().boolean(true) : total.guard | store.guard;
   }
   return merged;
 }
 
 void merge_stores(Program& program) {
-  program.stores = summed_by_place(program.stores);
+  program.stores = summed_by_place(program, program.stores);
   std::vector<bool> is_assigned;
   for (const auto& stores : stores_by_buffer(program)) {
     is_assigned.push_back(assigns_distinct_planes(program, stores));

@@ -256,6 +256,18 @@ def test_vectors_run_down_a_long_column():
     assert "reduce_add" in source and not re.search("gather|strided", source)
 
 
+@lib.formula("[..., n] -> [...]")
+def energy(x):
+    return to.sum(x.shape[0], lambda k: x[k] ** 2)
+
+
+def test_vectors_run_across_short_rows_that_are_summed(device):
+    short, long = (torch.randn(8000, n, dtype=torch.float64) for n in (8, 9))
+    assert "reduce_add" in plan(energy, long.cpu())[0].emit()
+    assert "reduce_add" not in plan(energy, short.cpu())[0].emit()
+    assert_like_pytorch(energy, lambda x: x.square().sum(-1), [short])
+
+
 def test_layouts_beyond_the_eighth_are_copied():
     @lib.formula("[a, b, c, d] -> [a, b, c, d]", layout="input")
     def twice(x):

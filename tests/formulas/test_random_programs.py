@@ -24,6 +24,9 @@ WITH_STATE = range(FIRST_WITH_STATE, FIRST_WITH_STATE + 2000)
 # 131 and 266 have caught a wrong number: a scan that started from a recurrence.
 QUICK_WITH_STATE = tuple(WITH_STATE[k] for k in (131, 266, 1))
 
+# These have caught a wrong plan: 757 never ended, and the others added to finished steps.
+ONCE_MISPLANNED = tuple(WITH_STATE[k] for k in (479, 507, 757, 1136))
+
 
 def slow(first, end, step):
     return [
@@ -59,7 +62,9 @@ def test_kernels_for_other_memory_orders_and_short_sizes(seeds, device, capsys):
 
 
 @pytest.mark.parametrize(
-    "seeds", [WITH_STATE[:60], *slow(WITH_STATE[60], WITH_STATE[-1], 200)], ids=first_and_last
+    "seeds",
+    [WITH_STATE[:60], ONCE_MISPLANNED, *slow(WITH_STATE[60], WITH_STATE[-1], 200)],
+    ids=first_and_last,
 )
 def test_scans_and_recurrences_in_the_interpreter(seeds, capsys):
     assert_passed(survey_in_the_interpreter(seeds), capsys)

@@ -209,7 +209,7 @@ def test_transforms_graphs_and_pickles():
 
 
 def define(function, shapes="[n] -> [n]"):
-    return lib.formula(shapes)(function)
+    return lib.formula(shapes, name=function.__name__.strip("<>") + "_op")(function)
 
 
 def scanning(step, init=0.0, **options):
@@ -254,6 +254,22 @@ def _named(function):
         (scanning(lambda x: lambda t, h: (h, lambda i: h)), TypeError, "with to.stage"),
         (scanning(lambda x: lambda t, h: (h, h), checkpoint=0), ValueError, "at least 1"),
         (scanning(lambda x: lambda t, h: (h, h), checkpoint=True), TypeError, "number of steps"),
+        (scanning(lambda x: lambda t, h: (h, {"h": h})), TypeError, "cannot be a dict"),
+        (
+            lambda: define(lambda x: to.scan(x.shape, lambda t, h: (h, h), 0)),
+            TypeError,
+            "not a shape",
+        ),
+        (
+            lambda: define(lambda x: to.recurrence(x.shape, lambda y, t: y[t - 1], x[0])),
+            TypeError,
+            "give a function",
+        ),
+        (
+            lambda: define(lambda x: to.scatter_add(lambda i: x[i], 1, lambda k: (k, 1))),
+            TypeError,
+            "cannot add to a function",
+        ),
     ],
 )
 def test_what_cannot_be_a_loop_is_refused(definition, error, message):

@@ -34,6 +34,11 @@ def differences(a):
     return lambda t, c: h[t + 1, c] - h[t - 2, c]
 
 
+def roughness(a):
+    h = gated(a)
+    return lambda c: to.sum(a.shape[0] - 1, lambda t: (h[t + 1, c] - h[t, c]) ** 2)
+
+
 def stacked(a):
     return last(gated(a))
 
@@ -50,7 +55,14 @@ def heat_counts(steps, **options):
     return counts(heat, shapes, [(4, 5)] * 2, boundary="circular", h=4, w=5, steps=steps, **options)
 
 
-READERS = [(readout, "t"), (total, "c"), (last, "c"), (differences, "t, c"), (stacked, "c")]
+READERS = [
+    (readout, "t"),
+    (total, "c"),
+    (last, "c"),
+    (differences, "t, c"),
+    (stacked, "c"),
+    (roughness, "c"),
+]
 
 
 def memory(function, output, t, **options):

@@ -139,6 +139,8 @@ def scatter_add(
 
     Given a tensor in place of the shape, it adds to a copy of that, which keeps its boundary.
     """
+    if callable(shape):
+        raise TypeError("to.scatter_add cannot add to a function: give it a shape with to.stage")
     name, sizes, rules = declaration(
         function, "scatter", shape.shape if isinstance(shape, Indexable) else shape, boundary
     )

@@ -55,6 +55,8 @@ def _as_tensor(part: Any, role: str) -> Any:
             f"{role} of to.scan is a value or a tensor, not a function: give it a shape with "
             "to.stage"
         )
+    if isinstance(part, dict):
+        raise TypeError(f"{role} of to.scan cannot be a dict: use a tuple or a NamedTuple")
     value = term(part)
     return current_builder().stage("value", [], [], lambda _: value)
 
@@ -81,6 +83,8 @@ def scan(
     leading axis of `steps`.
     """
     require_arity(step, 2, "to.scan needs a function of the step and the state", "t, state")
+    if isinstance(steps, (tuple, list)):
+        raise TypeError("to.scan takes a number of steps, such as x.shape[0], not a shape")
     initial = [_as_tensor(part, "the initial state") for part in _leaves(init)]
     record = None
 
@@ -140,6 +144,8 @@ def recurrence(
     outside: Any
     if callable(boundary):
         outside, boundary = of_indices(boundary, rank, "the boundary of to.recurrence"), "zeros"
+    elif any(isinstance(rule, Value) for rule in as_tuple(boundary)):
+        raise TypeError("to start from a traced value, give a function: `boundary=lambda t: x[0]`")
     else:
         outside = _widest_number(boundary)
 

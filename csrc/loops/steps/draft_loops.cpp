@@ -94,7 +94,8 @@ class Drafter {
   }
 
   // Whether the stores that have just joined and the others read nothing of each other too early.
-  bool is_in_time(const Draft& draft, const std::set<size_t>& newcomers) {
+  // `before` is the draft without them.
+  bool is_in_time(const Draft& draft, const Draft& before, const std::set<size_t>& newcomers) {
     for (size_t reader = 0; reader < stores_.size(); ++reader) {
       if (stores_[reader].scope != draft.loop) continue;
       for (const Value load : loads(stores_[reader])) {
@@ -109,7 +110,8 @@ class Drafter {
           const std::optional<int64_t> read = offset_from(draft.step, load[*axis]);
           const std::optional<int64_t> written = offset_from(draft.step, store.indices[*axis]);
           // Only a circle's own stores stray, and never to an element that it has already read.
-          const bool may_stray = circles_store(draft, writer, newcomers);
+          const bool may_stray =
+              before.axes.count(store.buffer) != 0 && newcomers.count(writer) == 0;
           if (!read || (!written && !may_stray) || draft.lag(written.value_or(0), *read) < 0) {
             return false;
           }
@@ -117,10 +119,6 @@ class Drafter {
       }
     }
     return true;
-  }
-
-  bool circles_store(const Draft& draft, size_t store, const std::set<size_t>& newcomers) const {
-    return draft.axes.count(stores_[store].buffer) != 0 && newcomers.count(store) == 0;
   }
 
   // Whether nothing outside the loops has to run in the middle of one.
@@ -152,7 +150,7 @@ class Drafter {
     inside.scope = draft.loop;
     std::swap(stores_[k], inside);
     stores_.insert(stores_.end(), left_over.begin(), left_over.end());
-    if (is_in_time(draft, {k}) && can_be_ordered()) return true;
+    if (is_in_time(draft, draft, {k}) && can_be_ordered()) return true;
     stores_.resize(stores_.size() - left_over.size());
     stores_[k] = std::move(inside);
     return false;
@@ -177,6 +175,28 @@ class Drafter {
     for (int64_t n = *begin; n < 0; ++n) left_over.push_back(at(graph_.integer(n - shift)));
     for (int64_t n = 0; n < *end; ++n) left_over.push_back(at(after + graph_.integer(n)));
     return try_to_move(draft, k, at(draft.step - graph_.integer(shift)), left_over);
+  }
+
+  // Whether the shifted store reads a step of another loop that comes after the current one. A
+  // checkpoint could not bring that back.
+  bool looks_ahead(const Draft& draft, size_t k, Value variable, int64_t shift) {
+    const Values all = loads(stores_[k]);
+    return std::any_of(drafts_.begin(), drafts_.end(), [&](const Draft& other) {
+      return other.loop != draft.loop && std::any_of(all.begin(), all.end(), [&](Value load) {
+               const std::optional<size_t> axis = time_axis(program_, other, load.integer());
+               const std::optional<int64_t> read =
+                   axis ? offset_from(variable, load[*axis]) : std::nullopt;
+               return read && other.lag(shift, *read) < 0;
+             });
+    });
+  }
+
+  // Takes the first of the shifts that works, those that do not look ahead first.
+  bool try_shifts(const Draft& draft, size_t k, Value variable, std::vector<int64_t> shifts) {
+    std::stable_partition(shifts.begin(), shifts.end(),
+                          [&](int64_t shift) { return !looks_ahead(draft, k, variable, shift); });
+    return std::any_of(shifts.begin(), shifts.end(),
+                       [&](int64_t shift) { return try_to_run_along(draft, k, variable, shift); });
   }
 
   // The variable that the index is a constant away from.
@@ -227,9 +247,14 @@ class Drafter {
         if (stage_reduction(writer, k, variable)) return true;
         continue;
       }
-      for (int64_t delay = 0; delay <= kMostLeftOver; ++delay) {
-        if (try_to_run_along(draft, k, variable, draft.lag(delay, 0))) return true;
+      std::vector<int64_t> shifts;
+      for (const Draft* own : {&draft, &writer}) {
+        for (int64_t delay = 0; delay <= kMostLeftOver; ++delay) {
+          const int64_t shift = own->lag(delay, 0);
+          if (std::count(shifts.begin(), shifts.end(), shift) == 0) shifts.push_back(shift);
+        }
       }
+      if (try_shifts(draft, k, variable, shifts)) return true;
     }
     return false;
   }
@@ -243,11 +268,11 @@ class Drafter {
       if (!std::all_of(own.begin(), own.end(), is_stepwise)) continue;
       const Value variable = variable_of(store.indices[axis]);
       if (!variable) return take_single_write(draft, k, axis, own);
-      for (int64_t lead = 0; lead <= 2 * kMostLeftOver; ++lead) {
-        // The later it runs, the fewer steps are kept.
-        if (try_to_run_along(draft, k, variable, (lead + 1) / 2 * (lead % 2 == 1 ? 1 : -1)))
-          return true;
-      }
+      // The later it runs, the fewer steps are kept.
+      std::vector<int64_t> shifts = {0};
+      for (int64_t lead = 1; lead <= kMostLeftOver; ++lead)
+        shifts.insert(shifts.end(), {lead, -lead});
+      if (try_shifts(draft, k, variable, shifts)) return true;
     }
     return false;
   }
@@ -325,7 +350,7 @@ class Drafter {
         stores_[k].scope = draft.loop;
         newcomers.insert(k);
       }
-      if (is_in_time(joint, newcomers) && can_be_ordered()) {
+      if (is_in_time(joint, draft, newcomers) && can_be_ordered()) {
         drafts_[position] = joint;
         drafts_.erase(drafts_.begin() + static_cast<ptrdiff_t>(next));
         return true;

@@ -109,12 +109,16 @@ std::string describe_memory(const Program& program) {
   form_loops(lowered);
   order_stores(lowered);
   std::set<int64_t> listed;
+  std::set<std::string> lines;  // a forward and its recomputation have buffers of one name
   std::string text;
   for (const Store& store : lowered.stores) {
     if (store.is_check() || store.scope == kTop) continue;
     const int64_t memory = memory_of(lowered, store.buffer);
     const Buffer& buffer = lowered.buffers[memory];
-    const auto steps_along = [](Value index) { return index.node().has_step; };
+    // A wavefront moves through a buffer that has no axis of steps.
+    const auto steps_along = [](Value index) {
+      return index.node().has_step && index.free_variables().empty();
+    };
     const bool has_steps = std::any_of(store.indices.begin(), store.indices.end(), steps_along);
     if (buffer.role != Role::Temporary || !(buffer.slots || has_steps) ||
         !listed.insert(memory).second)
@@ -128,7 +132,8 @@ std::string describe_memory(const Program& program) {
       kept = "one for each segment of " +
              (interval > 0 ? std::to_string(interval) : "about √steps") + " steps";
     }
-    text += "keeps " + buffer.name + ": " + kept + "\n";
+    const std::string line = "keeps " + buffer.name + ": " + kept + "\n";
+    if (lines.insert(line).second) text += line;
   }
   return text;
 }
