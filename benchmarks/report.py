@@ -34,11 +34,13 @@ class Settings:
             return make(self.shapes(workload))
 
 
-_LIBRARY = to.Library("benchmark")
+@functools.cache
+def _library(module: str) -> to.Library:
+    return to.Library(f"benchmark_{module.strip('_')}")
 
 
 def operator(workload: Workload) -> to.Op:
-    return workload.define(_LIBRARY)
+    return workload.define(_library(workload.formula.__module__))
 
 
 @functools.cache
