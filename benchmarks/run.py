@@ -12,6 +12,7 @@ import lattices
 import layouts
 import limits
 import loops
+import products
 import specialists
 import speed
 import torch
@@ -36,6 +37,9 @@ SECTIONS = {
     "loops": loops.loops,
     "loops-held-out": loops.held_out,
     "loops-limits": loops.limits,
+    "bare-products": products.bare_products,
+    "products": products.fused_products,
+    "products-limits": products.product_limits,
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")

@@ -31,12 +31,23 @@ def check(name: str, function: Callable, plain: Callable, inputs: Sequence[torch
 
 
 def race(
-    name: str, workload: Workload, inputs: Sequence[torch.Tensor], rounds: int
+    name: str,
+    workload: Workload,
+    inputs: Sequence[torch.Tensor],
+    rounds: int,
+    compiles: bool = True,
 ) -> list[list[str | float]]:
-    """The rows for the forward alone, and for forward and backward."""
+    """The rows for the forward alone, and for forward and backward.
+
+    A long Python loop takes too long to compile. Unless it `compiles`, eager is measured twice.
+    """
     ours = operator(workload)
     check(name, ours, workload.plain, inputs)
-    contenders = {"eager": workload.plain, "compiled": compiled(workload.plain), "ours": ours}
+    contenders = {
+        "eager": workload.plain,
+        "compiled": compiled(workload.plain) if compiles else workload.plain,
+        "ours": ours,
+    }
     seed = torch.randn_like(ours(*inputs))
     rows: list[list[str | float]] = []
     for calls in (

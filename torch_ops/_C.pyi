@@ -105,7 +105,11 @@ class Program:
     def output_shapes(self, arg0: dict) -> list[list[int]]: ...
     def serialize(self) -> str: ...
     def trees(
-        self, arg0: bool, arg1: bool, arg2: collections.abc.Sequence[bool]
+        self,
+        on_cuda: bool,
+        in_float64: bool,
+        batched: collections.abc.Sequence[bool],
+        tile_rows: typing.SupportsInt | typing.SupportsIndex = 0,
     ) -> list[tuple[str, Tree]]: ...
     def vjp(
         self, arg0: collections.abc.Sequence[bool], arg1: collections.abc.Sequence[bool]

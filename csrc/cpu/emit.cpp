@@ -6,6 +6,8 @@
 #include "ir/build.h"
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/products/products.h"
+#include "loops/products/spell_product.h"
 
 namespace torch_ops::cpu {
 namespace {
@@ -43,7 +45,7 @@ std::string write_allocation(const Program& program, const Allocate& memory,
   const std::string& data = glossary.buffers[memory.buffer];
   const std::string start = "auto* const " + data + " = ";
   if (memory.takes_over != kNoBuffer) return start + glossary.buffers[memory.takes_over] + ";\n";
-  std::string count = element_count(buffer.shape, glossary);
+  std::string count = element_count(longest_extents(buffer.shape), glossary);
   std::string code;
   if (buffer.slots) {
     code = "const int64_t " + data + "length = slot_length(" + count + ");\n";
@@ -83,48 +85,108 @@ std::string write_fill(const Program& program, const Fill& fill, const Glossary&
   return "clear(call, " + data + ", " + count + " * sizeof *" + data + ");\n";
 }
 
+// A tree with products jumps to `own_loops` where those would be faster, or must hide a NaN.
+class TreeWriter {
+ public:
+  explicit TreeWriter(const Tree& tree)
+      : tree_(tree), program_(tree.program), glossary_(tree.program) {}
+
+  std::string write() {
+    code_ = "using Real = " + storage_name(tree_.variant.compute) + ";\n" +
+            declare_arguments(program_, glossary_.arguments);
+    if (tree_.target.has_matrix_product()) {
+      code_ += "if (call->multiply == nullptr || !(" + spelled(products_pay(tree_)) +
+               ")) goto own_loops;\n";
+    }
+    code_ += declare_buffers(tree_, glossary_);
+    const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
+    if (std::any_of(tree_.body.begin(), tree_.body.end(), is_in_steps)) declare_reusing();
+    follow_scopes(
+        program_, kTop, tree_.body.begin(), tree_.body.end(),
+        [this](const Statement& statement) { write_statement(statement); },
+        [this](int64_t loop, const auto& body) { write_loop(loop, body); });
+    return code_;
+  }
+
+ private:
+  std::string spelled(Value value) const { return spell_extent(value, glossary_); }
+
+  void declare_reusing() {
+    code_ += "ReusingCall<" + std::to_string(most_workspaces(tree_.body)) + "> reusing(call);\n";
+  }
+
+  void write_statement(const Statement& statement) {
+    if (const auto* memory = statement.as<Allocate>()) {
+      if (spread_loop(program_, program_.buffers[memory->buffer].scope) != kTop) return;
+      code_ += write_allocation(program_, *memory, glossary_);
+      for (const auto& [scope, view] : views_by_scope(program_, tree_.body)) {
+        if (scope == kTop && memory_of(program_, view) == memory->buffer)
+          code_ += declare_view(view, glossary_);
+      }
+    } else if (const auto* fill = statement.as<Fill>()) {
+      code_ += write_fill(program_, *fill, glossary_);
+    } else if (statement.as<MatrixProduct>()) {
+      const bool is_spread = spread_loop(program_, statement.scope) != kTop;
+      code_ += "\n" + spell_product(
+                          tree_, statement, glossary_, [this](Value v) { return spelled(v); },
+                          is_spread ? "return tiles.note_nan();" : "goto own_loops;");
+    } else if (statement.scope != kTop) {
+      code_ += "\n{\nconst torch_ops_call* const call = reusing.for_next_launch();\n" +
+               write_tasks(statement, glossary_, names_) + "}\n";
+    } else {
+      code_ += "\n" + write_tasks(statement, glossary_, names_);
+    }
+  }
+
+  void write_loop(int64_t loop, const std::function<void()>& body) {
+    if (program_.loops[loop].is_spread) return write_spread_loop(loop, body);
+    if (const auto skewed = skewed_tasks(tree_.body, loop); !skewed.empty()) {
+      code_ += "\n" + write_skewed_steps(skewed, glossary_, names_);
+      return;
+    }
+    code_ += "\n" + start_steps(loop, tree_.body, glossary_) + "if (must_stop(call)) return;\n";
+    body();
+    code_ += "}\n";
+  }
+
+  // Each thread allocates the loop's temporaries for itself.
+  void write_spread_loop(int64_t loop, const std::function<void()>& body) {
+    std::string allocations;
+    Estimate elements;
+    for (const Statement& statement : tree_.body) {
+      const auto* memory = statement.as<Allocate>();
+      if (memory == nullptr || !encloses(program_, loop, program_.buffers[memory->buffer].scope))
+        continue;
+      allocations += write_allocation(program_, *memory, glossary_);
+      elements.push_back({1, longest_extents(program_.buffers[memory->buffer].shape)});
+    }
+    const std::string step = step_name(loop);
+    code_ += "\n{\nSpreadTiles tiles(" +
+             join({"call", spelled(program_.loops[loop].end),
+                   spell_estimate(elements, [this](Value v) { return spelled(v); })}) +
+             ");\ntiles.run([&](const torch_ops_call* call) __attribute__((noinline)) {\n" +
+             allocations;
+    declare_reusing();
+    code_ += "for (int64_t " + step + "; tiles.take(" + step + ") && !must_stop(call);) {\n";
+    body();
+    code_ += "}\n});\nif (must_stop(call)) return;\nif (tiles.has_nan()) goto own_loops;\n}\n";
+  }
+
+  const Tree& tree_;
+  const Program& program_;
+  const Glossary glossary_;
+  Names names_;
+  std::string code_;
+};
+
 }  // namespace
 
 std::string emit(const Program& program, const Variant& variant) {
-  const Tree tree = schedule(program, variant);
-  const Glossary glossary(tree.program);
-  Names names;
-  std::string code = "using Real = " + storage_name(variant.compute) + ";\n" +
-                     declare_arguments(tree.program, glossary.arguments) +
-                     declare_buffers(tree, glossary);
-  const auto views = views_by_scope(tree.program, tree.body);
-  const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
-  if (std::any_of(tree.body.begin(), tree.body.end(), is_in_steps)) {
-    code += "ReusingCall<" + std::to_string(most_workspaces(tree.body)) + "> reusing(call);\n";
-  }
-  const auto write = [&](const Statement& statement) {
-    if (const auto* memory = statement.as<Allocate>()) {
-      code += write_allocation(tree.program, *memory, glossary);
-      for (const auto& [scope, view] : views) {
-        if (scope == kTop && memory_of(tree.program, view) == memory->buffer)
-          code += declare_view(view, glossary);
-      }
-    } else if (const auto* fill = statement.as<Fill>()) {
-      code += write_fill(tree.program, *fill, glossary);
-    } else if (is_in_steps(statement)) {
-      code += "\n{\nconst torch_ops_call* const call = reusing.for_next_launch();\n" +
-              write_tasks(statement, glossary, names) + "}\n";
-    } else {
-      code += "\n" + write_tasks(statement, glossary, names);
-    }
-  };
-  follow_scopes(tree.program, kTop, tree.body.begin(), tree.body.end(), write,
-                [&](int64_t loop, const auto& body) {
-                  if (const auto skewed = skewed_tasks(tree.body, loop); !skewed.empty()) {
-                    code += "\n" + write_skewed_steps(skewed, glossary, names);
-                    return;
-                  }
-                  code += "\n" + start_steps(loop, tree.body, glossary) +
-                          "if (must_stop(call)) return;\n";
-                  body();
-                  code += "}\n";
-                });
-  return indented(code, 1);
+  const std::string own_loops = TreeWriter(schedule(program, variant, kCpu)).write();
+  if (!has_products(program, variant, with_products(kCpu))) return indented(own_loops, 1);
+  return indented("{\n" + TreeWriter(schedule(program, variant, with_products(kCpu))).write() +
+                      "return;\n}\n\nown_loops: {\n" + own_loops + "}\n",
+                  1);
 }
 
 }  // namespace torch_ops::cpu

@@ -28,6 +28,9 @@ void fold_scratch(Tree& tree) {
     for (const auto& entry : footprints.emplace_back(footprints_of(nests_in(tasks.body)))) {
       ++users[entry.first];
     }
+    if (!tasks.as<MatrixProduct>()) continue;
+    ++users[writes_in(tasks.body)[0]->buffer];
+    for (const Value load : loads_in(tasks.body)) ++users[load.integer()];
   }
   for (size_t position = 0; position < tree.body.size(); ++position) {
     Statement& tasks = tree.body[position];

@@ -231,7 +231,9 @@ Nest ordered(const Tree& tree, Nest nest) {
 }
 
 void order_loops(Tree& tree) {
-  for (Statement& phase : tree.body) phase = ordered(tree, Nest(phase)).phase();
+  for (Statement& phase : tree.body) {
+    if (phase.as<Phase>()) phase = ordered(tree, Nest(phase)).phase();
+  }
 }
 
 }  // namespace torch_ops::cpu

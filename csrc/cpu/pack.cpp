@@ -73,6 +73,8 @@ class Packer {
     }
   }
 
+  void keep(const Statement& product) { phases_.push_back(product); }
+
   // Copies of inputs go first and those to outputs last, where they keep no other phases apart.
   Block finish() {
     phases_.insert(phases_.begin(), input_copies_.begin(), input_copies_.end());
@@ -149,7 +151,9 @@ class Packer {
 
 void pack(Tree& tree) {
   Packer packer(tree);
-  for (Nest& nest : nests_in(tree.body)) packer.add(std::move(nest));
+  for (const Statement& statement : tree.body) {
+    statement.as<Phase>() ? packer.add(Nest(statement)) : packer.keep(statement);
+  }
   tree.body = packer.finish();
 }
 

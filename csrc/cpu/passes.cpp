@@ -13,7 +13,8 @@ std::vector<Pass> arranging_passes() {
   };
 }
 
-Tree schedule(const Program& program, const Variant& variant, const Observer& observe) {
+Tree schedule(const Program& program, const Variant& variant, const Target& target,
+              const Observer& observe) {
   std::vector<Pass> passes = {
       {"stage_invariants", stage_invariants},
       {"stage_pairs", stage_pairs},
@@ -24,6 +25,7 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
       {"block_registers", block_registers},
       {"share_buffers", share_buffers},
       {"block_steps", block_steps},
+      {"spread_tiles", spread_tiles},
       {"prefetch", prefetch},
       {"place_buffers", place_buffers},
       {"sum_in_registers", sum_in_registers},
@@ -33,7 +35,7 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
   };
   const std::vector<Pass> arranging = arranging_passes();
   passes.insert(passes.begin() + 2, arranging.begin(), arranging.end());
-  return torch_ops::schedule(program, variant, kCpu, passes, observe);
+  return torch_ops::schedule(program, variant, target, passes, observe);
 }
 
 }  // namespace torch_ops::cpu

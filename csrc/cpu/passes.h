@@ -8,7 +8,8 @@
 
 namespace torch_ops::cpu {
 
-Tree schedule(const Program& program, const Variant& variant, const Observer& observe = nullptr);
+Tree schedule(const Program& program, const Variant& variant, const Target& target,
+              const Observer& observe = nullptr);
 
 // Gives a temporary to each costly value that an outer loop would compute again and again.
 void stage_invariants(Tree& tree);
@@ -72,6 +73,9 @@ void share_buffers(Tree& tree);
 
 // Marks the loops of steps whose rows can go through several steps at a time.
 void block_steps(Tree& tree);
+
+// Marks the loops over tiles whose steps can run on different threads.
+void spread_tiles(Tree& tree);
 
 // Asks early for the memory that the hardware cannot foresee.
 void prefetch(Tree& tree);

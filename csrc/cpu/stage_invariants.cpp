@@ -59,7 +59,7 @@ void stage_invariants(Tree& tree) {
   const auto first_new = static_cast<int64_t>(program.buffers.size());
   Stager stager(program);
   for (Store& store : program.stores) {
-    if (store.is_check()) continue;
+    if (store.is_check() || store.is_product) continue;
     const Values invariants = invariants_of(tree, store, stager);
     if (invariants.empty()) continue;
     Rewriter rewriter(*program.graph, [&](Value old, const Values& operands) {

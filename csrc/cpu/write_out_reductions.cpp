@@ -91,6 +91,7 @@ void add(Tree& tree, Statement statement, Level& level) {
 
 void write_out_reductions(Tree& tree) {
   for (Statement& tasks : tree.body) {
+    if (tasks.as<MatrixProduct>()) continue;
     for (Statement& phase : tasks.body) {
       Level level{nullptr, tasks.variables};
       for (Statement& statement : phase.body) add(tree, std::move(statement), level);

@@ -8,6 +8,8 @@
 #include "ir/build.h"
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/products/products.h"
+#include "loops/products/spell_product.h"
 
 namespace torch_ops::cuda {
 namespace {
@@ -55,6 +57,10 @@ class FileWriter {
 
   std::string write() {
     file_ = "using Real = " + storage_name(tree_.variant.compute) + ";\n";
+    if (tree_.target.has_matrix_product()) {
+      host_.line("if (call->multiply == nullptr || !" + host_(products_pay(tree_)) +
+                 ") return own_loops::run(call);");
+    }
     declare_buffers();
     const Block& body = tree_.body;
     const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
@@ -84,6 +90,10 @@ class FileWriter {
       write_allocation(*memory);
     } else if (const auto* fill = statement.as<Fill>()) {
       write_fill(*fill);
+    } else if (statement.as<MatrixProduct>()) {
+      const auto spelled = [this](Value value) { return host_(value); };
+      host_.line("if (launch.failed()) return;");
+      host_.line(spell_product(tree_, statement, glossary_, spelled, ""));
     } else {
       if (statement.scope != kTop) host_.line("launch.use(reusing.for_next_launch());");
       write_launch(statement, std::to_string(launches_++));
@@ -95,7 +105,7 @@ class FileWriter {
   }
 
   std::string element_count(int64_t buffer) {
-    Values extents = program_.buffers[buffer].shape;
+    Values extents = longest_extents(program_.buffers[buffer].shape);
     if (const Value slots = program_.buffers[buffer].slots) extents.push_back(slots);
     return "volume(" + join(host_(extents)) + ")";
   }
@@ -287,7 +297,10 @@ class FileWriter {
 }  // namespace
 
 std::string emit(const Program& program, const Variant& variant) {
-  return FileWriter(schedule(program, variant)).write();
+  std::string own_loops = FileWriter(schedule(program, variant, kGpu)).write();
+  if (!has_products(program, variant, with_products(kGpu))) return own_loops;
+  return "namespace own_loops {\n\n" + own_loops + "\n}  // namespace own_loops\n\n" +
+         FileWriter(schedule(program, variant, with_products(kGpu))).write();
 }
 
 }  // namespace torch_ops::cuda

@@ -39,6 +39,7 @@ std::optional<Nest> over_rows(const Statement& next, const Values& rows) {
 
 bool try_to_join(Statement& launch, const Statement& next) {
   if (launch.scope != next.scope || runs_steps(launch) || runs_steps(next)) return false;
+  if (launch.as<MatrixProduct>() || next.as<MatrixProduct>()) return false;
   Tasks& tasks = *launch.as<Tasks>();
   std::vector<Nest> nests = nests_in(launch.body);
   const Values& rows = launch.variables;
@@ -74,7 +75,8 @@ void fuse_rows(Tree& tree) {
     const auto end =
         launches.rbegin() + static_cast<ptrdiff_t>(std::min(launches.size(), kLaunchesSearched));
     const auto source = std::find_if(launches.rbegin(), end, [&](const Statement& launch) {
-      return launch.scope != next.scope || runs_steps(launch) || must_follow(next, launch);
+      return launch.scope != next.scope || runs_steps(launch) || launch.as<MatrixProduct>() ||
+             must_follow(next, launch);
     });
     if (source == end || !try_to_join(*source, next)) launches.push_back(std::move(next));
   }

@@ -110,7 +110,8 @@ void jam_best_point(const Tree& tree, Statement& launch) {
 
 void jam(Tree& tree) {
   for (Statement& launch : tree.body) {
-    if (launch.body.size() == 1 && !runs_steps(launch)) jam_best_point(tree, launch);
+    if (launch.as<Tasks>() && launch.body.size() == 1 && !runs_steps(launch))
+      jam_best_point(tree, launch);
   }
 }
 

@@ -17,7 +17,8 @@ Value& guard_of(Statement& leaf) {
 
 }  // namespace
 
-Tree schedule(const Program& program, const Variant& variant, const Observer& observe) {
+Tree schedule(const Program& program, const Variant& variant, const Target& target,
+              const Observer& observe) {
   const std::vector<Pass> passes = {
       {"square_triangles", square_triangles},
       {"group_stores", group_stores},
@@ -32,7 +33,7 @@ Tree schedule(const Program& program, const Variant& variant, const Observer& ob
       {"sum_in_registers", sum_in_registers},
       {"skip_idle_points", skip_idle_points},
   };
-  return torch_ops::schedule(program, variant, kGpu, passes, observe);
+  return torch_ops::schedule(program, variant, target, passes, observe);
 }
 
 void widen_sums(Tree& tree) {
@@ -59,6 +60,7 @@ void widen_sums(Tree& tree) {
 void skip_idle_points(Tree& tree) {
   Graph& graph = *tree.program.graph;
   for (Statement& launch : tree.body) {
+    if (launch.as<MatrixProduct>()) continue;
     for (Statement& phase : launch.body) {
       Block* leaves = &phase.body;
       while (!leaves->front().body.empty()) leaves = &leaves->front().body;

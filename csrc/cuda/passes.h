@@ -10,7 +10,8 @@
 
 namespace torch_ops::cuda {
 
-Tree schedule(const Program& program, const Variant& variant, const Observer& observe = nullptr);
+Tree schedule(const Program& program, const Variant& variant, const Target& target,
+              const Observer& observe = nullptr);
 
 // Turns `for i, for k in [0, i + 1): g[k] += v` into a guarded loop over all of g's axis, so that
 // each element has one writer and needs no atomics.

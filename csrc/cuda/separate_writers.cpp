@@ -42,7 +42,12 @@ bool needs_no_data(const Statement& leaf, const Values& loops) {
 
 void separate_writers(Tree& tree) {
   Block phases;
-  for (const Nest& group : nests_in(tree.body)) {
+  for (const Statement& statement : tree.body) {
+    if (statement.as<MatrixProduct>()) {
+      phases.push_back(statement);
+      continue;
+    }
+    const Nest group(statement);
     std::vector<Nest> parts;
     for (Statement leaf : group.leaves) {
       auto* write = leaf.as<Write>();

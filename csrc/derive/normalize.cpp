@@ -81,10 +81,14 @@ Program normalize(const Program& traced) {
   for (const Store& check : CheckFinder(*program.graph).find(program.stores)) {
     program.stores.push_back(number_domain(check));
   }
-  rewrite(program, [](Value old, const Values& operands) {
-    return old.kind() == Kind::Checked ? operands[0] : Value();
+  CheckedLoads checked;
+  rewrite(program, [&checked](Value old, const Values& operands) {
+    if (old.kind() != Kind::Checked) return Value();
+    checked.emplace(operands[0], operands[1]);
+    return operands[0];
   });
   if (program.format != Format::One) {
+    mark_shifts(program, checked);
     split_cases(program);
     share_reductions(program);
   }

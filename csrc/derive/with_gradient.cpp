@@ -57,6 +57,25 @@ Store as_stage(const Program& program, Value value, Values& cell) {
   return number_domain(program.assignment(kNoBuffer, cell, value));
 }
 
+// The library may give a recomputed product other last bits, which a saved maximum would not fit.
+bool shifts_a_product(const Program& program) {
+  std::set<int64_t> buffers;
+  const auto needs_product = [&buffers](Value root) {
+    const Values nodes = topological({root});
+    return std::any_of(nodes.begin(), nodes.end(), [&](Value node) {
+      if (node.kind() == Kind::Load) return buffers.count(node.integer()) != 0;
+      return node.kind() == Kind::Reduce && node.combine() == Combine::Add &&
+             !(node[0].is(Prim::Mul) && node[0][0] == node[0][1]) && node[0].kind() != Kind::Load;
+    });
+  };
+  for (const Store& store : program.stores) {
+    if (!store.is_check() && needs_product(store.value)) buffers.insert(store.buffer);
+  }
+  const Values nodes = topological(program.roots());
+  return std::any_of(nodes.begin(), nodes.end(),
+                     [&](Value node) { return node.is(Prim::Shift) && needs_product(node); });
+}
+
 // Stages the costly reductions that both sides compute, and those within them.
 void stage_shared_reductions(Program& program) {
   const std::set<int64_t> cyclic = cyclic_buffers(program);
@@ -105,7 +124,7 @@ void stage_shared_reductions(Program& program) {
 
 Program with_gradient(const Program& program, const std::vector<bool>& needed) {
   Program joint = beside_vjp(program, needed);
-  stage_shared_reductions(joint);
+  if (!shifts_a_product(program)) stage_shared_reductions(joint);
   order_stores(joint);
   return joint;
 }

@@ -134,6 +134,8 @@ std::optional<int64_t> fixed_extent(Value variable) {
   return extent.constant < 0 ? INT64_MAX : extent.constant;
 }
 
-bool is_axis(Value variable) { return variable[0].is_constant(0) && is_call_constant(variable[1]); }
+bool is_axis(Value variable) {
+  return variable[0].is_constant(0) && (is_call_constant(variable[1]) || is_of_tile(variable[1]));
+}
 
 }  // namespace torch_ops

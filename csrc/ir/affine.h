@@ -46,6 +46,9 @@ inline bool is_call_constant(Value value) {
   return is_step_constant(value) && !value.node().has_step;
 }
 
+// Whether it is the first row or the length of the current tile, in a loop over tiles.
+inline bool is_of_tile(Value value) { return value.is(Prim::Opaque) && value.type() == Type::Int; }
+
 // Whether `variable` runs from 0 to a bound that could be a buffer's extent.
 bool is_axis(Value variable);
 

@@ -77,7 +77,7 @@ Scalar on_integers(Prim prim, int64_t a, int64_t b, int64_t c) {
     case Prim::Or: return integer(a | b);
     case Prim::Xor: return integer(a ^ b);
     case Prim::Not: return integer(~a);
-    case Prim::Detach: case Prim::ToInt: return integer(a);
+    case Prim::Detach: case Prim::Opaque: case Prim::ToInt: return integer(a);
     case Prim::ToReal: return real(static_cast<double>(a));
     case Prim::InRange: return truth(0 <= a && a < b);
     case Prim::Wrap: return integer(b > 0 ? floor_mod(a, b) : 0);

@@ -138,7 +138,7 @@ constexpr Primitive kRows[] = {
     {Prim::Tanh,      "tanh",          1, "",   26, kReals,    kApproximate, kSmooth,     VALUE(std::tanh(a)), RULE(g * (one(g) + -y * y))},
     {Prim::Sigmoid,   "sigmoid",       1, "",   24, kReals,    kApproximate, kSmooth,     VALUE(1 / (1 + std::exp(-a))), RULE(g * (one(g) - y) * y)},
     {Prim::Erf,       "erf",           1, "",   30, kReals,    kApproximate, kSmooth,     VALUE(std::erf(a)), RULE(g * (number(g, kTwoOverRootPi) * call(Prim::Exp, -square(y[0]))))},
-    {Prim::Opaque,    "opaque",        1, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(a), RULE(g)},
+    {Prim::Opaque,    "opaque",        1, "",   0,  kNumbers,  kRounded,     kSmooth,     VALUE(a), RULE(g)},
     {Prim::Less,      "less",          2, "<",  1,  kOrdering, kRounded,     kJump,       VALUE(a < b)},
     {Prim::LessEqual, "less_equal",    2, "<=", 1,  kOrdering, kRounded,     kJump,       VALUE(a <= b)},
     {Prim::Equal,     "equal",         2, "==", 1,  kEquality, kRounded,     kJump,       VALUE(a == b)},
@@ -146,6 +146,7 @@ constexpr Primitive kRows[] = {
     {Prim::IsNan,     "isnan",         1, "",   1,  kRealTest, kRounded,     kJump,       VALUE(std::isnan(a))},
     {Prim::WasRead,   "was_read",      2, "",   1,  kRealTest, kRounded,     kSmooth,     VALUE(a != 0)},
     {Prim::Select,    "select",        3, "",   1,  kChoice,   kExact,       kSmooth,     nullptr, RULE(g)},  // under a guard: see derive/sweep.h
+    {Prim::Shift,     "shift",         1, "",   0,  kReals,    kExact,       kSmooth,     VALUE(a)},
     {Prim::Detach,    "detach",        1, "",   0,  kAny,      kExact,       kSmooth,     VALUE(a)},
     {Prim::ToInt,     "to_int",        1, "",   3,  kToInt,    kRounded,     kJump,       VALUE(std::abs(a) < 0x1p63 ? std::trunc(a) : -0x1p63)},
     {Prim::And,       "and",           2, "&",  1,  kBits},

@@ -27,6 +27,7 @@ enum class Prim : uint8_t {
   WasRead,                         // (reads, cotangent): reads != 0; see derive/reverse.cpp
   And, Or, Xor, Not,               // logical on Bool, bitwise on Int
   Select, Detach,
+  Shift,                           // a detached value that cancels; see derive/mark_shifts.cpp
   ToReal, ToInt,                   // ToInt truncates; NaN and overflow give -2^63
   InRange,                         // (index, size): 0 <= index < size
   Wrap, Reflect, Replicate,        // (index, size): the cell that is read; 0 on an empty axis

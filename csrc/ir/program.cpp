@@ -82,7 +82,10 @@ void transform_extents(Program& program, const std::function<Value(Value)>& chan
     if (buffer.step) buffer.step = change(buffer.step);
   }
   for (StepLoop& loop : program.loops) {
-    for (Value* value : {&loop.step, &loop.begin, &loop.end}) *value = change(*value);
+    for (Value* value :
+         {&loop.step, &loop.begin, &loop.end, &loop.tiled, &loop.first_row, &loop.rows}) {
+      if (*value) *value = change(*value);
+    }
   }
 }
 

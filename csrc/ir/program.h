@@ -51,7 +51,8 @@ struct Buffer {
   int64_t memory = kNoBuffer;
   Value step = {};
   Shows shows = Shows::Current;
-  bool is_wide = false;  // a sum over steps, which is kept in float64
+  bool is_wide = false;         // a sum over steps, which is kept in float64
+  bool is_for_product = false;  // an operand or a result that our own loops would not store
 
   bool is_view() const { return memory != kNoBuffer; }
 };
@@ -64,6 +65,11 @@ struct StepLoop {
   Value end;
   bool is_reversed = false;
   bool is_segment = false;  // it runs the part of its steps that its parent's step stands for
+  // If its steps are the tiles of an axis: the length of that axis, and the current tile.
+  Value tiled = {};
+  Value first_row = {};
+  Value rows = {};
+  bool is_spread = false;  // threads may take different tiles at once
 
   Value count() const { return step[1]; }  // of the steps in all segments
 };
@@ -91,6 +97,9 @@ struct Store {
   int64_t fault = -1;
   Order order = Order::Any;  // of the sum over the variables that `indices` ignore
   int64_t scope = kTop;
+  // For the host's matrix product. See loops/products/.
+  bool is_product = false;
+  bool is_half_guarded = false;
 
   bool is_check() const { return buffer == kNoBuffer; }
   bool has_fixed_order() const { return order >= Order::Sequential; }

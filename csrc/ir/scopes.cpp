@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "ir/affine.h"
 #include "ir/build.h"
 #include "ir/cycles.h"
 #include "ir/print.h"
@@ -109,6 +110,20 @@ bool has_segments(const Program& program, int64_t loop) {
   return std::any_of(program.loops.begin(), program.loops.end(), [=](const StepLoop& inner) {
     return inner.is_segment && inner.parent == loop;
   });
+}
+
+Value tile_length(Value longest, Value length) {
+  return apply(Prim::Opaque, {apply(Prim::Minimum, {longest, apply(Prim::Opaque, {length})})});
+}
+
+Values longest_extents(Values extents) {
+  for (Value& extent : extents) extent = is_of_tile(extent) ? extent[0][0] : extent;
+  return extents;
+}
+
+int64_t spread_loop(const Program& program, int64_t scope) {
+  while (scope != kTop && !program.loops[scope].is_spread) scope = program.loops[scope].parent;
+  return scope;
 }
 
 int64_t scope_of(const Program& program, Value value) {

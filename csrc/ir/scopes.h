@@ -19,6 +19,15 @@ std::vector<int64_t> loops_between(const Program& program, int64_t outer, int64_
 // Whether the loop's steps are the segments of those within it.
 bool has_segments(const Program& program, int64_t loop);
 
+// The length of the current tile, which a loop's buffers may have as an extent: `length`, but no
+// more than `longest`, which uses no step.
+Value tile_length(Value longest, Value length);
+// The extents with each tile at its longest.
+Values longest_extents(Values extents);
+
+// The loop around `scope` whose tiles are spread over the threads; kTop if there is none.
+int64_t spread_loop(const Program& program, int64_t scope);
+
 // The outermost scope in which `value` can be computed.
 int64_t scope_of(const Program& program, Value value);
 

@@ -102,6 +102,18 @@ Value substitute(Value root, const ValueMap& replacements) {
   return substitute(Values{root}, replacements)[0];
 }
 
+Values variables_as_met(Value root) {
+  Values found;
+  topological({root}, [&](Value node) {
+    if (contains(root.free_variables(), node)) found.push_back(node);
+    return !node.free_variables().empty();
+  });
+  std::stable_sort(found.begin(), found.end(), [](Value a, Value b) {
+    return a.free_variables().size() < b.free_variables().size();
+  });
+  return found;
+}
+
 int64_t own_cost(Value node) {
   constexpr int64_t kGather = 12;
   constexpr int64_t kLoop = 64;

@@ -34,6 +34,10 @@ class Rewriter {
 Values substitute(const Values& roots, const ValueMap& replacements);
 Value substitute(Value root, const ValueMap& replacements);
 
+// The free variables of a value, in an order that does not depend on which variables they are.
+// Each comes after those in its bounds.
+Values variables_as_met(Value root);
+
 // About how many simple instructions evaluating the nodes once takes.
 int64_t own_cost(Value node);
 int64_t cost(const Values& roots, const ValueTest& enter = nullptr);

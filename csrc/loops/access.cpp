@@ -93,6 +93,22 @@ bool is_repeated(const Program& program, const Store& store) {
   return false;
 }
 
+std::vector<int64_t> piling_steps(const Program& program, const Store& store) {
+  if (store.is_check() || store.combine != Combine::Add || store.value.type() != Type::Real)
+    return {};
+  std::vector<int64_t> piling;
+  for (const int64_t loop :
+       loops_between(program, program.buffers[store.buffer].scope, store.scope)) {
+    const StepLoop& steps = program.loops[loop];
+    const Value position = steps.tiled ? steps.first_row : steps.step;
+    const auto moves = [=](Value index) { return Affine(index).terms.count(position) != 0; };
+    if (!has_segments(program, loop) &&
+        std::none_of(store.indices.begin(), store.indices.end(), moves))
+      piling.push_back(loop);
+  }
+  return piling;
+}
+
 bool are_copies(const Program& program, const std::vector<const Store*>& stores, int64_t source) {
   const Buffer& copy = program.buffers[stores[0]->buffer];
   const auto copies = [&](const Store* store) {
@@ -170,6 +186,19 @@ Values extents_of(const Values& variables) {
   return extents;
 }
 
+bool is_unbounded(const Program& program, Value variable) {
+  const auto has_axis = [variable](const Buffer& b) { return contains(b.shape, variable[1]); };
+  if (is_axis(variable) && std::any_of(program.buffers.begin(), program.buffers.end(), has_axis)) {
+    return false;
+  }
+  const Values parts = topological({variable[1] - variable[0]},
+                                   [](Value node) { return node.kind() != Kind::Variable; });
+  return std::any_of(parts.begin(), parts.end(), [](Value node) {
+    return node.kind() == Kind::Attribute || node.kind() == Kind::Load ||
+           node.kind() == Kind::Reduce;
+  });
+}
+
 Value unguarded_end(Value variable) {
   const Value end = variable[1];
   if (!end.is(Prim::Select)) return end;
@@ -202,21 +231,29 @@ void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule) {
   transform_extents(program, std::ref(rewriter));
 }
 
-Stager::Stager(Program& program) : program_(program) {
-  for (const Buffer& buffer : program.buffers) shapes_.push_back(sorted(buffer.shape));
+Stager::Stager(Program& program, bool only_tensors) : program_(program) {
+  for (const Buffer& buffer : program.buffers) {
+    if (!only_tensors || buffer.role != Role::Temporary) shapes_.push_back(sorted(buffer.shape));
+  }
 }
 
 bool Stager::fits(Value value) const {
   const Values& variables = value.free_variables();
-  if (!std::all_of(variables.begin(), variables.end(), is_axis)) return false;
-  const Values extents = sorted(extents_of(variables));
+  return std::all_of(variables.begin(), variables.end(), is_axis) && fits(extents_of(variables));
+}
+
+bool Stager::fits(const Values& wanted) const {
+  const Values extents = sorted(wanted);
   return std::any_of(shapes_.begin(), shapes_.end(), [&extents](const Values& shape) {
     return std::includes(shape.begin(), shape.end(), extents.begin(), extents.end());
   });
 }
 
 Value Stager::stage(Value value, const std::string& name) {
-  const Values variables = in_loop_order(value.free_variables());
+  return stage(value, name, in_loop_order(value.free_variables()));
+}
+
+Value Stager::stage(Value value, const std::string& name, const Values& variables) {
   Store store = number_domain(program_.assignment(kNoBuffer, variables, value));
   const auto [entry, is_new] = buffers_.try_emplace(store.value);
   if (is_new) {

@@ -40,6 +40,9 @@ bool is_assignment(const Program& program, const Store& store);
 // indices tell.
 bool is_repeated(const Program& program, const Store& store);
 
+// The loops of steps in which a sum of reals adds to the same elements again and again.
+std::vector<int64_t> piling_steps(const Program& program, const Store& store);
+
 // Whether the stores, all those of one buffer, copy all of `source` and do nothing else.
 bool are_copies(const Program& program, const std::vector<const Store*>& stores, int64_t source);
 
@@ -61,6 +64,9 @@ Values variables_over(Graph& graph, const Values& shape);
 Values in_loop_order(Values variables);
 
 Values extents_of(const Values& variables);
+
+// Whether data or attributes decide the loop's length, so that no tensor's size limits it.
+bool is_unbounded(const Program& program, Value variable);
 
 // Where a loop ends unless `guard_ranges` has emptied it.
 Value unguarded_end(Value variable);
@@ -88,12 +94,15 @@ void rewrite_with_shapes(Program& program, const Rewriter::Rule& rule);
 // Stores values in new temporaries, one for all the values that differ only in their variables.
 class Stager {
  public:
-  explicit Stager(Program& program);
+  explicit Stager(Program& program, bool only_tensors = false);
 
   // Whether a temporary for `value` would be no larger than a buffer that exists already.
   bool fits(Value value) const;
+  bool fits(const Values& shape) const;
   // A load of `value` from its temporary. A reduction is stored term by term.
   Value stage(Value value, const std::string& name);
+  // The same, with its free variables as the axes in that order.
+  Value stage(Value value, const std::string& name, const Values& variables);
   // Adds the stores to the program, which may not be done while it is being rewritten.
   void finish();
 

@@ -21,7 +21,9 @@ void change_loops(Program& program, const LoopChange& change) {
     store = change_loops(store, change);
     return reduce(store.combine, guarded_value(store), store.domain, store.order);
   });
-  for (Store& store : program.stores) store = number_domain(change_loops(store, change));
+  for (Store& store : program.stores) {
+    if (!store.is_product) store = number_domain(change_loops(store, change));
+  }
 }
 
 Store with_loops(const Store& store, Value variable, const Values& loops, Value point) {

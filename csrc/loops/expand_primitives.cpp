@@ -49,7 +49,7 @@ Value unfused(const Values& operands) {
 
 void expand_primitives(Program& program) {
   rewrite(program, [](Value old, const Values& operands) {
-    if (old.is(Prim::Detach)) return operands[0];
+    if (old.is(Prim::Detach) || old.is(Prim::Shift)) return operands[0];
     if (old.is(Prim::Clamp)) return expanded_clamp(operands);
     if (old.is(Prim::Pow) && old.type() == Type::Real && operands[1].is_constant()) {
       return expanded_power(operands[0], operands[1].real());

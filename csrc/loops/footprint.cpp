@@ -68,8 +68,8 @@ std::optional<int64_t> Footprint::distance(Value loop, Values fixed) const {
   fixed.push_back(loop);
   const auto is_fixed = [&](Value value) {
     const Values& used = value.free_variables();
-    // A task may run several steps.
-    return contains(fixed, value) ||
+    // A task may run several steps, but never several tiles.
+    return contains(fixed, value) || is_of_tile(value) ||
            (!value.node().has_step &&
             std::all_of(used.begin(), used.end(), [&](Value v) { return contains(fixed, v); }));
   };

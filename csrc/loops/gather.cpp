@@ -67,8 +67,8 @@ std::optional<Value> variable_to_solve(const Program& program, const Store& stor
 }
 
 std::optional<Inverse> invert(const Program& program, const Store& store) {
-  if (store.is_check() || store.combine != Combine::Add || fills_plane(program, store) ||
-      adds_while_loop_reads(program, store))
+  if (store.is_check() || store.is_product || store.combine != Combine::Add ||
+      fills_plane(program, store) || adds_while_loop_reads(program, store))
     return {};
   Graph& graph = *program.graph;
   Inverse inverse{{}, store.domain, store.indices, graph.boolean(true), graph.boolean(true), {}};

@@ -45,8 +45,8 @@ bool gains_from(const Target& target, const Group& group, const Store& store, co
 
 bool may_join(const Program& program, const Group& group, const Store& store) {
   const Store& first = group.stores[0];
-  if (first.domain != store.domain || first.is_check() != store.is_check() ||
-      is_at_edge(first) != is_at_edge(store)) {
+  if (first.is_product || store.is_product || first.domain != store.domain ||
+      first.is_check() != store.is_check() || is_at_edge(first) != is_at_edge(store)) {
     return false;
   }
   // A sum with a fixed order dictates how the loops are arranged.
@@ -124,6 +124,10 @@ void group_stores(Tree& tree) {
   }
 
   for (const Group& group : groups) {
+    if (const Store& first = group.stores[0]; first.is_product) {
+      tree.body.push_back({MatrixProduct{}, first.domain, {{as_write(first)}}, first.scope});
+      continue;
+    }
     Nest nest;
     nest.outer = group.stores[0].domain;
     nest.scope = group.stores[0].scope;

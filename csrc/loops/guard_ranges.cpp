@@ -13,20 +13,6 @@ namespace {
 
 bool needs_data(Value value) { return value.node().has_load || value.node().reduce_depth > 0; }
 
-// Whether data or attributes decide the loop's length, so that no tensor's size limits it.
-bool is_unbounded(const Program& program, Value variable) {
-  const auto has_axis = [variable](const Buffer& b) { return contains(b.shape, variable[1]); };
-  if (is_axis(variable) && std::any_of(program.buffers.begin(), program.buffers.end(), has_axis)) {
-    return false;
-  }
-  const Values parts = topological({variable[1] - variable[0]},
-                                   [](Value node) { return node.kind() != Kind::Variable; });
-  return std::any_of(parts.begin(), parts.end(), [](Value node) {
-    return node.kind() == Kind::Attribute || node.kind() == Kind::Load ||
-           node.kind() == Kind::Reduce;
-  });
-}
-
 // `condition` with `change` applied to each of the clauses that `&` and `|` join.
 Value with_clauses(Value condition, const std::function<Value(Value)>& change) {
   const auto joins = [](Value node) { return node.is(Prim::And) || node.is(Prim::Or); };

@@ -122,6 +122,11 @@ void initialize(Tree& tree) {
   const Program& program = tree.program;
   std::map<int64_t, std::vector<Writer>> writers;
   for (Statement& tasks : tree.body) {
+    if (tasks.as<MatrixProduct>()) {
+      Write* product = tasks.body[0].as<Write>();
+      writers[product->buffer].push_back(
+          {product, &tasks, product->guard.is_constant(1) && fills_plane(program, *product)});
+    }
     for (Statement& phase : tasks.body) {
       if (!phase.as<Phase>()) continue;
       const Values loops = Nest(phase).loops();

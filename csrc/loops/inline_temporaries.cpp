@@ -38,6 +38,7 @@ class Inliner {
         const bool is_at_each_step =
             store.scope != program.buffers[load.integer()].scope && !load.node().has_step;
         reads_[load.integer()][load] |= is_at_each_step || repeats(load, store);
+        if (store.is_product) operands_.insert(load.integer());
       }
       has_own_nests_ |= store.order > Order::Sequential || needs_own_nest(store.roots());
     }
@@ -90,6 +91,7 @@ class Inliner {
 
   void decide(int64_t buffer, const std::vector<const Store*>& writers) {
     if (program_.buffers[buffer].role != Role::Temporary || shares_memory(program_, buffer)) return;
+    if (operands_.count(buffer) != 0) return;
     Planes planes;
     for (const Store* store : writers) {
       if (store->combine != Combine::Set || !is_assignment(program_, *store)) return;
@@ -139,6 +141,7 @@ class Inliner {
   Program& program_;
   std::vector<std::map<Value, bool>> reads_;  // whether each load repeats
   std::map<int64_t, Planes> inlined_;
+  std::set<int64_t> operands_;  // of products
   bool has_own_nests_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "loops/interpret.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ir/affine.h"
@@ -33,6 +34,7 @@ class Interpreter {
     prepare_buffers(inputs);
     with_steps(kTop, program_.stores, [this](const Store& store) {
       const Write write = as_write(store);
+      if (store.is_product) return run_product({MatrixProduct{}, store.domain, {{write}}});
       values_.for_each_point(store.domain, 0, [&] {
         store.is_check() ? execute(Check{store.guard, store.fault, store.indices}) : execute(write);
       });
@@ -70,6 +72,8 @@ class Interpreter {
                       count("serial");
                       for (int64_t id = 0; id < static_cast<int64_t>(buffers_.size()); ++id) {
                         if (program_.buffers[id].scope != loop) continue;
+                        if (program_.loops[loop].tiled)
+                          buffers_[id].shape = extents(program_.buffers[id].shape);
                         for (CheckedMemory& slot : buffers_[id].slots)
                           slot = fresh(id, slot.size());
                         if (buffers_[id].is_written) memory(id) = fresh(id, memory(id).size());
@@ -108,7 +112,7 @@ class Interpreter {
     auto input = inputs.begin();
     for (int64_t id = 0; id < static_cast<int64_t>(buffers_.size()); ++id) {
       const Buffer& buffer = program_.buffers[id];
-      buffers_[id].shape = extents(buffer.shape);
+      buffers_[id].shape = extents(longest_extents(buffer.shape));
       if (placed.count(id) == 0 && !buffer.is_view()) allocate(Allocate{id});
       if (buffer.role != Role::Input) continue;
       CheckedMemory& memory = buffers_[id].memory;
@@ -130,8 +134,9 @@ class Interpreter {
   void allocate(const Allocate& placement) {
     const Buffer& buffer = program_.buffers[placement.buffer];
     Stored& stored = buffers_[placement.buffer];
+    const Values shape = stored_shape(program_, tasks_, placement);
     size_t count = 1;
-    for (const int64_t extent : extents(stored_shape(program_, tasks_, placement))) {
+    for (const int64_t extent : extents(tasks_ != nullptr ? shape : longest_extents(shape))) {
       if (__builtin_mul_overflow(count, extent, &count)) throw std::bad_alloc();
     }
     const int64_t slots = buffer.slots ? values_.integer(buffer.slots) : 1;
@@ -237,6 +242,7 @@ class Interpreter {
             },
             [&](const Interior&) { count("interior"), execute(statement.body); },
             [&](const Sums& sums) { run_sums(statement, sums); },
+            [&](const MatrixProduct&) { run_product(statement); },
         },
         statement.what);
   }
@@ -314,6 +320,31 @@ class Interpreter {
       });
     }
     execute(phase.body);
+  }
+
+  // The host checks no index, so each must be in range.
+  void run_product(const Statement& statement) {
+    const Write& write = *statement.body[0].as<Write>();
+    values_.forget();
+    if (!values_.holds(write.guard)) return;
+    count("products");
+    const auto place = [this](int64_t buffer, const Values& indices) {
+      return offset_of(buffer, indices, false).value_or(-1);
+    };
+    CheckedMemory& result = memory(write.buffer);
+    if (write.mode == Write::Mode::First) {
+      loop(those(statement.variables, [&](Value v) { return any_uses(write.indices, v); }), 0,
+           [&] { result.start(place(write.buffer, write.indices), {}); });
+    }
+    loop(statement.variables, 0, [&] {
+      double term = 1;
+      for (const Value load : write.value.operands()) {
+        term *= memory(load.integer()).read(place(load.integer(), load.operands()), {}).real;
+      }
+      count("multiplied");
+      if (write.is_half_guarded && std::isnan(term)) count("has_nan");
+      result.write(place(write.buffer, write.indices), Combine::Add, Type::Real, {term}, {}, {});
+    });
   }
 
   void run_lanes(const Statement& statement) {

@@ -11,9 +11,9 @@ namespace torch_ops {
 
 using ProgramPass = std::pair<std::string_view, std::function<void(Program&)>>;
 
-// They give the program that a kernel runs: it has the variant's batch axes and uses no Clamp or
-// Detach. Inputs and outputs keep their order. An output is accumulated in place only if it has the
-// dtype that its values are computed in. Each pass needs the stores in running order.
+// They give the program that a kernel runs: it has the variant's batch axes and uses no Clamp,
+// Shift or Detach. Inputs and outputs keep their order. An output is accumulated in place only if
+// it has the dtype that its values are computed in. Each pass needs the stores in running order.
 std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target);
 
 // Makes an attribute of each real expression that uses only attributes and sizes, so that it is
@@ -22,7 +22,7 @@ void derive_attributes(Program& program);
 
 // Gives one rounding to whatever feeds a decision, and PyTorch's to what may reach the edge of a
 // domain: undoes their fused multiply-adds, and sets the order of their sums.
-void settle_rounding(Program& program);
+void settle_rounding(Program& program, const Target& target);
 
 // Adds the batch axes as the last sizes, and drops the inputs' constant axes.
 void specialize(Program& program, const Variant& variant);
@@ -72,6 +72,9 @@ std::vector<Store> summed_by_place(const Program& program, const std::vector<Sto
 // Stores straight into an output instead of into a temporary that it copies, and the reverse
 // where the output's dtype would round a partial sum.
 void place_outputs(Program& program, const Variant& variant);
+// The temporary that nothing loads but `stores`, all those of `output`, which merely copy it.
+std::optional<int64_t> only_copied_by(const Program& program, int64_t output,
+                                      const std::vector<const Store*>& stores);
 
 // Replaces the primitives that only derivatives need, and powers with simple exponents.
 void expand_primitives(Program& program);

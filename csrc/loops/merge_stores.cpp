@@ -18,8 +18,8 @@ bool assigns_distinct_planes(const Program& program, const std::vector<const Sto
   std::set<Plane> planes;
   return std::all_of(stores.begin(), stores.end(), [&](const Store* store) {
     const Plane plane = plane_of(store->indices);
-    return is_assignment(program, *store) && have_same_axes(plane, plane_of(stores[0]->indices)) &&
-           planes.insert(plane).second;
+    return !store->is_product && is_assignment(program, *store) &&
+           have_same_axes(plane, plane_of(stores[0]->indices)) && planes.insert(plane).second;
   });
 }
 
@@ -29,6 +29,10 @@ std::vector<Store> summed_by_place(const Program& program, const std::vector<Sto
   std::vector<Store> merged;
   std::map<std::tuple<int64_t, int64_t, Values, Values>, size_t> places;
   for (const Store& store : stores) {
+    if (store.is_product) {
+      merged.push_back(store);
+      continue;
+    }
     const auto [place, is_new] =
         places.try_emplace({store.buffer, store.scope, store.domain, store.indices}, merged.size());
     if (is_new || store.is_check() || store.combine == Combine::Set) {

@@ -64,7 +64,7 @@ void place_buffers(Tree& tree) {
     for (const int64_t buffer : uses[position]) {
       if (last_use.count(buffer) == 0 || !placed.insert(buffer).second) continue;
       const Buffer& own = program.buffers[buffer];
-      if (shares_memory(program, buffer)) {
+      if (shares_memory(program, buffer) || spread_loop(program, own.scope) != kTop) {
         block.push_back({Allocate{buffer}});
         continue;
       }

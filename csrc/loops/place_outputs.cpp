@@ -28,13 +28,18 @@ bool is_loaded_by_others(const Program& program, int64_t buffer, int64_t reader)
 
 }  // namespace
 
+std::optional<int64_t> only_copied_by(const Program& program, int64_t output,
+                                      const std::vector<const Store*>& stores) {
+  const std::optional<int64_t> source = copied_temporary(program, stores);
+  return source && !is_loaded_by_others(program, *source, output) ? source : std::nullopt;
+}
+
 void place_outputs(Program& program, const Variant& variant) {
   for (const int64_t output : program.buffers_with(Role::Output)) {
     const std::vector<const Store*> stores = stores_by_buffer(program)[output];
     if (stored_dtype(program, variant, output) ==
         computed_dtype(program.buffers[output].type, variant)) {
-      const std::optional<int64_t> source = copied_temporary(program, stores);
-      if (source && !is_loaded_by_others(program, *source, output))
+      if (const std::optional<int64_t> source = only_copied_by(program, output, stores))
         retarget(program, *source, output);
     } else if (!stores.empty() && stores[0]->combine != Combine::Set) {
       compute_apart(program, output, "_unrounded");

@@ -100,6 +100,7 @@ class TreePrinter {
                                 : "phase (" + std::to_string(phase.registers) + " registers wide)";
   }
 
+  static std::string head(const MatrixProduct&) { return "matrix product"; }
   static std::string head(const Loop&) { return "for"; }
   static std::string head(const Lanes&) { return "lanes"; }
   std::string head(const If& branch) const { return "if " + text(branch.condition); }

@@ -25,7 +25,8 @@ enum class Need : uint8_t {
   Nothing,
   Sign,        // that it is negative, zero or positive as in PyTorch
   Arithmetic,  // that + - * / round as in PyTorch, since it may cancel against another value
-  Bits,        // that it is the same wherever it is computed
+  Shifted,  // that it is the same wherever one kernel computes it, since its maximum is subtracted
+  Bits,     // that it is the same wherever it is computed
 };
 
 // Longer sums differ from PyTorch's by their order anyway.
@@ -67,8 +68,9 @@ using Family = std::tuple<uint64_t, int, std::vector<int64_t>>;
 
 class Settler {
  public:
-  explicit Settler(Program& program)
+  Settler(Program& program, const Target& target)
       : program_(program),
+        target_(target),
         writers_(stores_by_buffer(program)),
         cyclic_(cyclic_buffers(program)),
         buffer_needs_(program.buffers.size(), Need::Nothing) {}
@@ -150,7 +152,7 @@ class Settler {
 
   // The part of `need` that fusing could spoil in `node` or below it.
   Need at_risk(Value node, Need need) const {
-    if (need == Need::Bits || !forms_.at(node).is_nonnegative) return need;
+    if (need >= Need::Shifted || !forms_.at(node).is_nonnegative) return need;
     const bool is_long_sum =
         is_real_sum(node) && fixed_extent(node[1]).value_or(INT64_MAX) > kLongestExactSum;
     return need == Need::Sign || is_long_sum ? Need::Nothing : need;
@@ -158,23 +160,27 @@ class Settler {
 
   // What the operands of `node` need, if it needs `need`.
   static Need passed_on(Value node, Need need) {
-    if (need == Need::Bits) return need;
+    if (need >= Need::Shifted) return need;
     if (is_real_sum(node) || node.is(Prim::Add) || node.is(Prim::Sub) || node.is(Prim::Fma)) {
       return Need::Arithmetic;
     }
     // Other functions differ from PyTorch's in the last bit anyway.
     const bool is_exact = node.is(Prim::Mul) || node.is(Prim::Div) || node.is(Prim::Neg) ||
                           node.is(Prim::Sqrt) || node.is(Prim::Pow) || node.is(Prim::Select) ||
-                          node.is(Prim::Detach);
+                          node.is(Prim::Detach) || node.is(Prim::Shift);
     return is_exact ? need : Need::Nothing;
   }
 
   void find_needs(const Values& nodes) {
     std::vector<std::pair<Value, Need>> pending;
+    std::set<Value> shifts;
+    for (const Value node : nodes) {
+      if (node.is(Prim::Shift) && node[0].kind() == Kind::Reduce) shifts.insert(node[0]);
+    }
     for (const Value node : nodes) {
       if (node.kind() != Kind::Apply && node.kind() != Kind::Reduce) continue;
       for (size_t k = 0; k < node.operands().size(); ++k) {
-        pending.emplace_back(node[k], own_need(node, k));
+        pending.emplace_back(node[k], shifts.count(node) != 0 ? Need::Shifted : own_need(node, k));
       }
     }
     while (!pending.empty()) {
@@ -213,18 +219,20 @@ class Settler {
       const Need need = needs_[node];
       if (is_real_sum(node) && !is_count(node)) families[family_of(node)].push_back(node);
       if (node.is(Prim::Fma) && need != Need::Nothing) unfused_.insert(forms_.at(node).sources);
-      if (node.is(Prim::Pow) && need == Need::Bits) exact_powers_.insert(forms_.at(node).sources);
+      if (node.is(Prim::Pow) && need >= Need::Shifted)
+        exact_powers_.insert(forms_.at(node).sources);
     }
     for (const auto& entry : families) {
-      const Order order = shared_order(entry.second);
+      Need need = Need::Nothing;
+      for (const Value sum : entry.second) need = std::max(need, needs_[sum]);
+      const Order order = shared_order(entry.second, need);
       for (const Value sum : entry.second) orders_[sum] = order;
+      if (need == Need::Shifted) shifted_.insert(entry.second.begin(), entry.second.end());
     }
   }
 
-  Order shared_order(const Values& sums) {
-    Need need = Need::Nothing;
-    for (const Value sum : sums) need = std::max(need, needs_[sum]);
-    if (need != Need::Bits) return need == Need::Nothing ? Order::Any : Order::Unfused;
+  static Order shared_order(const Values& sums, Need need) {
+    if (need < Need::Shifted) return need == Need::Nothing ? Order::Any : Order::Unfused;
     // A sum that can keep one of these orders can keep those before it.
     Order order = Order::DownColumns;
     for (const Value sum : sums) order = std::min(order, fastest_fixed_order(sum));
@@ -240,10 +248,15 @@ class Settler {
     }
     const auto order = orders_.find(old);
     if (order == orders_.end() || order->second == Order::Any) return {};
-    return ordered_sum(operands[0], {operands.begin() + 1, operands.end()}, order->second);
+    // The mark lets stage_products take the sum, which it then computes once.
+    const bool is_marked =
+        target_.has_matrix_product() && shifted_.count(old) != 0 && !is_real_sum(old[0]);
+    return ordered_sum(is_marked ? apply(Prim::Shift, {operands[0]}) : operands[0],
+                       {operands.begin() + 1, operands.end()}, order->second);
   }
 
   Program& program_;
+  const Target& target_;
   const std::vector<std::vector<const Store*>> writers_;
   const std::set<int64_t> cyclic_;
   std::vector<Need> buffer_needs_;
@@ -253,10 +266,11 @@ class Settler {
   std::set<uint64_t> unfused_;  // these two hold the values' sources
   std::set<uint64_t> exact_powers_;
   std::unordered_map<Value, Order> orders_;
+  std::set<Value> shifted_;  // the sums that need no more than that
 };
 
 }  // namespace
 
-void settle_rounding(Program& program) { Settler(program).run(); }
+void settle_rounding(Program& program, const Target& target) { Settler(program, target).run(); }
 
 }  // namespace torch_ops

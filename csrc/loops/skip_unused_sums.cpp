@@ -139,14 +139,16 @@ void skip_unused_sums(Program& program) {
   std::map<int64_t, Clauses> reads;
   for (auto store = program.stores.rbegin(); store != program.stores.rend(); ++store) {
     Clauses wanted;
-    if (reads.count(store->buffer) != 0 && !shares_memory(program, store->buffer)) {
+    if (reads.count(store->buffer) != 0 && !store->is_product &&
+        !shares_memory(program, store->buffer)) {
       const Values cell = variables_over(*program.graph, program.buffers[store->buffer].shape);
       wanted = moved(reads.at(store->buffer), cell, store->indices);
     }
     note_reads(program, *store, wanted, reads);
     Store guarded = *store;
     for (const Value clause : wanted) guarded.guard = guarded.guard & clause;
-    if (change_loops(guarded, narrowed).domain != guarded.domain) *store = guarded;
+    if (!store->is_product && change_loops(guarded, narrowed).domain != guarded.domain)
+      *store = guarded;
   }
   change_loops(program, narrowed);
 }

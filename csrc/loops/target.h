@@ -19,6 +19,11 @@ struct Target {
   int64_t registers;      // that one vector loop, or one thread, can keep values in
   int64_t nearest_cache;  // in bytes, for one core or multiprocessor
   int64_t second_cache;
+  // With the host's matrix product: how many elements a tile should have, and its fewest rows.
+  int64_t tile_elements = 0;
+  int64_t tile_rows = 0;
+
+  constexpr bool has_matrix_product() const { return tile_rows > 0; }
 
   // Whether a value that takes `instructions` is cheaper to store and load than to compute again.
   constexpr bool is_worth_storing(int64_t instructions, Storage storage) const {
@@ -31,5 +36,12 @@ struct Target {
 // One kernel source serves every instruction set, so it is planned for the commonest, AVX2.
 inline constexpr Target kCpu = {false, 8, 16, 32 << 10, 512 << 10};
 inline constexpr Target kGpu = {true, 32, 128, 64 << 10, 4 << 20};
+
+// Each tile packs the other operand again, which fewer rows would not repay.
+constexpr Target with_products(Target target) {
+  target.tile_elements = target.is_gpu ? 1 << 24 : 1 << 18;
+  target.tile_rows = target.is_gpu ? 1024 : 256;
+  return target;
+}
 
 }  // namespace torch_ops

@@ -112,6 +112,10 @@ struct Phase {
   int registers = 1;  // in each vector
 };
 
+// Stands at the top, like Tasks. The host runs its body, one write that is a product, for each
+// point of the variables. See loops/products/.
+struct MatrixProduct {};
+
 // Runs the body for each point of the variables, in order.
 struct Loop {};
 
@@ -157,9 +161,9 @@ using Block = std::vector<Statement>;
 
 struct Statement {
   std::variant<Write, Check, Accumulate, Prefetch, Allocate, Fill, Tasks, Phase, Loop, Lanes, If,
-               Interior, Sums>
+               Interior, Sums, MatrixProduct>
       what;
-  Values variables = {};  // of Tasks, Loop and Lanes, outermost first; there may be none
+  Values variables = {};  // outermost first; there may be none
   Block body = {};
   // Of a statement at the top, or of a phase. See ir/scopes.h.
   int64_t scope = kTop;

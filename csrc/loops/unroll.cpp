@@ -61,6 +61,7 @@ class Unroller {
 
   std::vector<Store> unroll(const Store& store) const {
     std::vector<Store> copies = {store};
+    if (store.is_product) return copies;
     for (size_t k = store.domain.size(); k-- > 0;) {
       const Value variable = store.domain[k];
       const std::optional<Values> points =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/affine.h"
 #include "ir/scopes.h"
 #include "ir/validate.h"
 #include "loops/access.h"
@@ -37,8 +38,32 @@ void validate_phase(const Tree& tree, const Block& body) {
   }
 }
 
+void validate_product(const Tree& tree, const Statement& statement) {
+  const Write* write = statement.body.size() == 1 ? statement.body[0].as<Write>() : nullptr;
+  require(write != nullptr && write->combine == Combine::Add && write->value.is(Prim::Mul) &&
+              is_step_constant(write->guard) &&
+              std::all_of(statement.variables.begin(), statement.variables.end(), is_axis),
+          "a product adds up products over axes");
+  Values indices = write->indices;
+  for (const Value operand : write->value.operands()) {
+    require(operand.kind() == Kind::Load && operand.integer() != write->buffer &&
+                stores_by_buffer(tree.program)[operand.integer()].empty(),
+            "a product's operands are in memory");
+    indices = joined(indices, operand.operands());
+  }
+  for (const Value loop : statement.variables) {
+    const auto is_strided = [=](Value index) { return slope(index, loop).value_or(-1) >= 0; };
+    require(std::all_of(indices.begin(), indices.end(), is_strided), "a product has strides");
+  }
+}
+
 void validate_block(const Tree& tree, const Block& block, const Context& around, bool is_lanes) {
   for (const Statement& statement : block) {
+    if (statement.as<MatrixProduct>()) {
+      require(!around.in_tasks && !around.in_phase, "a product stands at the top");
+      validate_product(tree, statement);
+      continue;
+    }
     Context inside = around;
     for (const Value variable : statement.variables) {
       require(variable.kind() == Kind::Variable && !contains(inside.variables, variable),

@@ -8,6 +8,7 @@
 #include "hosts/torch/define.h"
 #include "hosts/torch/function.h"
 #include "ir/print.h"
+#include "loops/products/products.h"
 #include "loops/steps/steps.h"
 #include "python/bindings.h"
 #include "runtime/kernel_table.h"
@@ -99,17 +100,23 @@ const Routine& routine_of(const Definition& definition) {
   return *definition.routine();
 }
 
-// Nothing if no output depends on a real input.
-std::string with_memory(const Program& program) {
-  return describe(program) + (program.has_recurrence() ? describe_memory(program) : "");
+// The program, what its loops keep, and its products.
+std::string describe_routine(const Definition& definition, const Routine& routine) {
+  const Program& program = routine.program();
+  DTypeBinding dtypes;
+  dtypes.groups.resize(definition.signature().groups.size(), TORCH_OPS_FLOAT32);
+  const Variant variant = dense_variant(definition.signature(), routine, routine.usage(), dtypes);
+  return describe(program) + (program.has_recurrence() ? describe_memory(program) : "") +
+         describe_products(program, variant);
 }
 
+// Nothing if no output depends on a real input.
 std::optional<std::string> describe_gradient(const Definition& definition) {
   const Routine& routine = routine_of(definition);
   for (const Mask& mask : {routine.real_inputs(), routine.real_outputs()}) {
     if (!has_any(mask)) return std::nullopt;
   }
-  return with_memory(routine.vjp(routine.real_inputs(), routine.real_outputs()).program());
+  return describe_routine(definition, routine.vjp(routine.real_inputs(), routine.real_outputs()));
 }
 
 void bind_definition(py::module_& module) {
@@ -125,7 +132,7 @@ void bind_definition(py::module_& module) {
       .def("has_hash_in_any_format", &Definition::has_hash_in_any_format)
       .def("located", &Definition::located)
       .def("describe",
-           [](const Definition& self) { return with_memory(routine_of(self).program()); })
+           [](const Definition& self) { return describe_routine(self, routine_of(self)); })
       .def("describe_gradient", &describe_gradient)
       .def_property_readonly("name", &Definition::name)
       .def_property_readonly("file", &Definition::file)

@@ -80,9 +80,10 @@ py::tuple interpret_lists(const Tree& tree, const py::dict& scalars, const py::l
 }
 
 // Each pass and the tree after it. `batched` has a flag for each input, or none. If any is set,
-// those inputs and all the outputs span one batch axis.
+// those inputs and all the outputs span one batch axis. With `tile_rows`, products go to the host.
 std::vector<std::pair<std::string, Tree>> trees_of(const Program& program, bool on_cuda,
-                                                   bool in_float64, Flags batched) {
+                                                   bool in_float64, Flags batched,
+                                                   int64_t tile_rows) {
   Variant variant;
   variant.compute = in_float64 ? TORCH_OPS_FLOAT64 : TORCH_OPS_FLOAT32;
   variant.batch_rank = std::count(batched.begin(), batched.end(), true) > 0 ? 1 : 0;
@@ -99,7 +100,9 @@ std::vector<std::pair<std::string, Tree>> trees_of(const Program& program, bool 
   const Observer keep = [&](std::string_view pass, const Tree& tree) {
     trees.emplace_back(pass, tree);
   };
-  on_cuda ? cuda::schedule(program, variant, keep) : cpu::schedule(program, variant, keep);
+  Target target = on_cuda ? kGpu : kCpu;
+  target.tile_rows = tile_rows;
+  (on_cuda ? cuda::schedule : cpu::schedule)(program, variant, target, keep);
   return trees;
 }
 
@@ -124,7 +127,8 @@ void bind_programs(py::module_& module) {
       .def_static("deserialize", [](const std::string& text) { return deserialize(text); })
       .def("normalize", &normalize)
       .def("output_shapes", &output_shapes)
-      .def("trees", &trees_of)
+      .def("trees", &trees_of, py::arg("on_cuda"), py::arg("in_float64"), py::arg("batched"),
+           py::arg("tile_rows") = 0)
       .def("vjp", [](const Program& program, Flags needed,
                      Flags present) { return as_tuple(vjp(program, needed, present)); })
       .def("jvp",

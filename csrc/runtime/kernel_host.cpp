@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "runtime/matrix_product.h"
 #include "runtime/threads.h"
 
 namespace torch_ops {
@@ -74,6 +75,10 @@ torch_ops_call KernelHost::make_call(const torch_ops_attribute* attributes, cons
       return 0;
     });
     return of(call).failed_.load() ? 1 : 0;
+  };
+  if (!can_multiply()) return made;
+  made.multiply = [](const torch_ops_call* call, const torch_ops_product* product) {
+    return of(call).or_zero([&] { return multiply(*product, of(call).gpu()); });
   };
   return made;
 }

@@ -26,7 +26,7 @@ class KernelHost {
  protected:
   ~KernelHost() = default;
 
-  // A call on PyTorch's threads, with no tensors and no stream yet.
+  // A call on PyTorch's threads and with its matrix product, with no tensors and no stream yet.
   torch_ops_call make_call(const torch_ops_attribute* attributes, const int64_t* sizes);
   void rethrow_failure() const {
     if (failed_) std::rethrow_exception(failure_);
@@ -40,6 +40,7 @@ class KernelHost {
   virtual void* residual(int /*index*/, int64_t /*bytes*/) {
     throw std::logic_error("this host keeps no residuals");
   }
+  virtual int gpu() const { return -1; }  // as in matrix_product.h
   virtual torch_ops_tensor allocate_output(int index, DType dtype, const Shape<int64_t>& sizes) = 0;
   virtual void throw_failure(torch_ops_status status, const char* message) = 0;
   virtual void throw_if_deterministic() = 0;

@@ -39,6 +39,7 @@ class Launch final : public KernelHost {
     torch_ops_call call = make_call(bound_.attributes.data(), sizes.data());
     call.tensors = tensors.data();
     call.stream = host_.stream();
+    if (host_.on_cuda()) call.multiply = nullptr;  // PyTorch's would run on another stream
     if (const int own_threads = host_.on_cuda() ? 1 : host_.threads(); own_threads > 0) {
       call.threads = own_threads;
       call.parallel_for = parallel_for_on_host;

@@ -66,6 +66,15 @@ def nested(x, y):
     return lambda i: to.amin(y.shape[0], lambda j: distance2(i, j))
 
 
+@lib.formula("[m, d], [n, d] -> [m, d]")
+def softmax_of_products(x, y):
+    n, d = y.shape
+    score = lambda i, j: to.sum(d, lambda k: x[i, k] * y[j, k])
+    weight = lambda i, j: to.exp(score(i, j) - to.amax(n, lambda k: score(i, k)))
+    total = lambda i: to.sum(n, lambda j: weight(i, j))
+    return lambda i, k: to.sum(n, lambda j: weight(i, j) * y[j, k]) / total(i)
+
+
 @lib.formula("int64[m + 1], int64[z], [z], [m] -> [m], [m]")
 def ranges(starts, columns, entries, x):
     def row(i):
@@ -201,6 +210,7 @@ CASES = {
     "rows-split": Case(rows, [(2, 17001), (17001,)]),
     "products": Case(products, [(9, 70), (70, 41)]),
     "products-thin": Case(products, [(1, 2), (2, 1)]),
+    "library": Case(softmax_of_products, [(1030, 9), (35, 9)]),
     "counted": Case(counted, [ids(700, 13)]),
     "large_indices": Case(large_indices, [(2501,)]),
     "channels": Case(channels, [(3, 11, 101), (101,)]),

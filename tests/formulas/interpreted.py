@@ -32,11 +32,12 @@ class Schedule:
 
     device: str = "cpu"
     batched: bool = False
+    tile_rows: int = 0  # if above 0, products go to the host, by tiles of that many rows
     position: int = -1  # of the pass that it comes after
     counts: Counter = field(default_factory=Counter)  # of the runs without a batch so far
 
     def trees(self, program, batched=()):
-        return program.trees(self.device == "cuda", True, batched)
+        return program.trees(self.device == "cuda", True, batched, self.tile_rows)
 
     def run(self, program, scalars, inputs):
         outputs, shapes = self.run_flat(program, scalars, inputs), program.output_shapes(scalars)
@@ -52,10 +53,15 @@ class Schedule:
             names = [name for name, _ in trees]
             if self.position % len(trees) >= names.index("specialize"):
                 with suppress(IndexError):
-                    outputs, _ = run_tree(trees[self.position][1], scalars | {"batch0": 2}, pairs)
-                    return [y[len(y) // 2 :] for y in outputs]
+                    outputs, counts = run_tree(
+                        trees[self.position][1], scalars | {"batch0": 2}, pairs
+                    )
+                    if "has_nan" not in counts:
+                        return [y[len(y) // 2 :] for y in outputs]
         outputs, counts = run_tree(self.trees(program)[self.position][1], scalars, inputs)
         self.counts.update(counts)
+        if "has_nan" in counts:  # a kernel then starts again
+            return replace(self, tile_rows=0).run_flat(program, scalars, inputs)
         return outputs
 
     def first_wrong_pass(self, program, fails):

@@ -12,17 +12,27 @@ lib = to.Library("plans")
 
 
 def counts(
-    function, shapes, inputs, device="cpu", backward=False, boundary=None, batched=False, **scalars
+    function,
+    shapes,
+    inputs,
+    device="cpu",
+    backward=False,
+    boundary=None,
+    batched=False,
+    tile_rows=0,
+    **scalars,
 ):
     """The counts of a float32 plan, whose results must be those of the program as it was written.
 
     An input is a tensor, or the shape of a random one. `scalars` are the sizes and attributes.
-    With `batched`, every input has one batch axis.
+    With `batched`, every input has one batch axis. With `tile_rows`, products go to the host.
     """
     inputs = [torch.randn(x, dtype=torch.float64) if isinstance(x, tuple) else x for x in inputs]
     op = lib.formula(shapes, boundary=boundary)(function)
     program = program_of(op, function, boundary)
-    trees = lambda own: [*own.trees(device == "cuda", False, [True] * len(inputs) * batched)]
+    trees = lambda own: [
+        *own.trees(device == "cuda", False, [True] * len(inputs) * batched, tile_rows)
+    ]
     if backward:
         seeds = [torch.randn(shape).double() for shape in program.output_shapes(scalars)]
         program, origins = program.vjp([x.is_floating_point() for x in inputs], [True] * len(seeds))

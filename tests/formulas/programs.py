@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from .expressions import BINARY, RULES, UNARY, Index, Scope, Tensor, head, listed
 from .idioms import IDIOMS
-from .state import Stateful
+from .products import PRODUCT_MOTIFS, Products
 
 FIRST_WITH_STATE = 100_000  # the seeds from this on give scans and recurrences
+FIRST_WITH_PRODUCTS = 200_000  # and those from this on, matrix products
 ATTRIBUTES = {"alpha": "float", "shift": "int", "flag": "bool"}
 # Each has a value or a slope that is not finite at 0 or below.
 SINGULAR = (
@@ -55,7 +56,7 @@ class RandomProgram:
         return f'@lib.formula("{self.shapes}", boundary={self.boundary})\n{self.source}'
 
 
-class Generator(Stateful):
+class Generator(Products):
     def short_stage(self, scope):
         """A stage with axes shorter than the loops that write and read it."""
         along = self.usually(*scope.tensors).axes or self.axes(2)
@@ -201,9 +202,9 @@ class Generator(Stateful):
             text = f"({self.pick(*BINARY).format(*self.random.sample([text, part], 2))})"
         return Tensor("out", axes, "real", (), batched), f"{head(indices)} {text}"
 
-    def opening(self, name):
+    def opening(self, name, inputs=None):
         """The inputs, and the first lines."""
-        inputs = self.inputs()
+        inputs = inputs or self.inputs()
         parameters = [t.name for t in inputs] + [f"{a}: {kind}" for a, kind in ATTRIBUTES.items()]
         lines = [f"def {name}({', '.join(parameters)}):"]
         for size in self.sizes:
@@ -255,6 +256,21 @@ class Generator(Stateful):
             outputs.append(self.output(scope, [], batched))
         return self.finished(name, inputs, lines, outputs)
 
+    def program_with_products(self, name, motif):
+        self.favoured, self.regular = [], True
+        inputs, lines = self.opening(name, self.product_inputs())
+        scope = Scope(tuple(inputs))
+        for form in [*self.pick([], [], ["linear"], [self.pick(*PRODUCT_MOTIFS)]), motif]:
+            self.motifs.add(form)
+            tensor, statements = getattr(self, form)(scope)
+            lines += [f"    {statement}" for statement in statements]
+            scope = Scope((*scope.tensors, tensor))
+        batched = any(tensor.batched for tensor in inputs)
+        made = scope.tensors[len(inputs) :][self.pick(-1, -1, 0) :]
+        return self.finished(
+            name, inputs, lines, [(replace(t, batched=batched), t.name) for t in made]
+        )
+
     def finished(self, name, inputs, lines, outputs):
         lines += ["    return (", *(f"        {text}," for _, text in outputs), "    )"]
         tensors = [tensor for tensor, _ in outputs]
@@ -263,6 +279,9 @@ class Generator(Stateful):
 
 
 def random_program(seed):
+    if seed >= FIRST_WITH_PRODUCTS:
+        motif = PRODUCT_MOTIFS[seed % len(PRODUCT_MOTIFS)]
+        return Generator(seed).program_with_products(f"program{seed}", motif)
     if seed >= FIRST_WITH_STATE:
         return Generator(seed).program_with_state(f"program{seed}", is_linear=seed % 7 == 2)
     return Generator(seed).program(f"program{seed}", has_idiom=seed % 11 in (4, 8))

@@ -4,6 +4,7 @@
     python -m tests.formulas.survey kernels 0 500
     python -m tests.formulas.survey tailored 0 200
     python -m tests.formulas.survey kernels 100000 100100    # scans and recurrences
+    python -m tests.formulas.survey kernels 200000 200100    # matrix products
 
 Each program that fails is printed as source, with the first pass that is wrong.
 """
@@ -19,7 +20,7 @@ import torch
 
 import torch_ops as to
 from tests.formulas.interpreted import Schedule, interpreted, program_of
-from tests.formulas.programs import FIRST_WITH_STATE, random_program
+from tests.formulas.programs import FIRST_WITH_PRODUCTS, FIRST_WITH_STATE, random_program
 from tests.formulas.trials import LENGTHS, draw_trial
 from torch_ops._build.levels import LEVELS
 
@@ -29,7 +30,10 @@ lib = to.Library("random_programs")
 def in_the_interpreter(seed, device=None):
     program = random_program(seed)
     lengths = (0, 1) if program.has_state and seed % 10 == 0 else (1, 2, 3, 4, 5)
-    trial = draw_trial(program, seed, 150, lengths, batches=(), exact_in=torch.float64)
+    has_products = seed >= FIRST_WITH_PRODUCTS
+    trial = draw_trial(
+        program, seed, 500 if has_products else 150, lengths, batches=(), exact_in=torch.float64
+    )
     traced = program_of(program.define(lib), program.function(to), program.boundary)
     check = lambda schedule: trial.check(interpreted(traced, trial.sizes, schedule))
 
@@ -40,7 +44,8 @@ def in_the_interpreter(seed, device=None):
             return True
         return False
 
-    schedule = Schedule(device or ("cpu", "cpu", "cuda")[seed % 3], batched=seed % 2 == 1)
+    tile_rows = ((2, 1, 3, 2, 2) if has_products else (0, 0, 0, 0, 2))[seed % 5]
+    schedule = Schedule(device or ("cpu", "cpu", "cuda")[seed % 3], seed % 2 == 1, tile_rows)
     try:
         yield check(schedule)
     except (AssertionError, RuntimeError) as error:
@@ -67,6 +72,14 @@ def as_kernels(seed, device, points, can_raise):
     lengths = (5, 17, 19) if program.has_state else (17, 19, 33, 40)
     trials.append(draw_trial(program, seed, points[-1], lengths, **options))
     trials.append(draw_trial(program, seed, 3_000, lengths=(0, 3, 0, 19), **options))
+    if seed >= FIRST_WITH_PRODUCTS:
+        # Around the fewest terms and rows, the least work, one tile, and one run of terms.
+        draws = [(7, 8, 200), (63, 64, 65, 66), (9, 256, 257, 520, 600), (9, 17, 1024, 1025, 2100)]
+        most = 20 * points[-1]
+        trials += [
+            draw_trial(program, seed, most, lengths, ((2,), (2, 1, 2)), **options)
+            for lengths in draws
+        ]
     for trial in trials:
         with mock.patch.dict(os.environ, TORCH_OPS_ISA=level.name):
             try:

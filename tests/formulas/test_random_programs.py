@@ -7,7 +7,8 @@ import pytest
 
 from tests.formulas.expressions import MOTIFS
 from tests.formulas.idioms import IDIOMS
-from tests.formulas.programs import FIRST_WITH_STATE, random_program
+from tests.formulas.programs import FIRST_WITH_PRODUCTS, FIRST_WITH_STATE, random_program
+from tests.formulas.products import PRODUCT_MOTIFS
 from tests.formulas.state import STATE_MOTIFS
 from tests.formulas.survey import (
     survey_as_kernels,
@@ -26,6 +27,13 @@ QUICK_WITH_STATE = tuple(WITH_STATE[k] for k in (131, 266, 1))
 
 # These have caught a wrong plan: 757 never ended, and the others added to finished steps.
 ONCE_MISPLANNED = tuple(WITH_STATE[k] for k in (479, 507, 757, 1136))
+
+WITH_PRODUCTS = range(FIRST_WITH_PRODUCTS, FIRST_WITH_PRODUCTS + 1000)
+# Each motif, and some whose tiles could once not be ordered.
+QUICK_WITH_PRODUCTS = (
+    *WITH_PRODUCTS[: 2 * len(PRODUCT_MOTIFS)],
+    *(WITH_PRODUCTS[k] for k in (113, 118, 174, 187)),
+)
 
 
 def slow(first, end, step):
@@ -74,6 +82,22 @@ def test_scans_and_recurrences_in_the_interpreter(seeds, capsys):
     "seeds", [QUICK_WITH_STATE, *slow(WITH_STATE[0], WITH_STATE[100], 20)], ids=first_and_last
 )
 def test_scans_and_recurrences_as_kernels(seeds, device, capsys):
+    assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [QUICK_WITH_PRODUCTS, *slow(WITH_PRODUCTS[0], WITH_PRODUCTS[-1], 100)],
+    ids=first_and_last,
+)
+def test_products_in_the_interpreter(seeds, capsys):
+    assert_passed(survey_in_the_interpreter(seeds), capsys)
+
+
+@pytest.mark.parametrize(
+    "seeds", [WITH_PRODUCTS[:1], *slow(WITH_PRODUCTS[1], WITH_PRODUCTS[70], 7)], ids=first_and_last
+)
+def test_products_as_kernels(seeds, device, capsys):
     assert_passed(survey_as_kernels(seeds, device, can_raise=device.type == "cpu"), capsys)
 
 

@@ -39,6 +39,15 @@ def assert_matches(tf, mode, op, inputs, seeds, outputs, gradients):
         assert_allclose(tensor.numpy(), expected, rtol=1e-9, atol=1e-9, strict=True)
 
 
+def test_a_large_product(tf):
+    @lib.formula("[m, k] -> [m, m]")
+    def gram(x):
+        return lambda i, j: to.sum(x.shape[1], lambda k: x[i, k] * x[j, k])
+
+    x, seed = np.sin(np.arange(4200.0)).reshape(70, 60), np.tri(70)
+    assert_matches(tf, "eager", gram, [x], [seed], [x @ x.T], [(seed + seed.T) @ x])
+
+
 def test_a_recurrence(tf):
     @lib.formula("[t] -> [t]")
     def running_sum(x):

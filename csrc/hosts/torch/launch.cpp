@@ -113,13 +113,17 @@ class TorchHost final : public KernelHost {
   void* residual(int index, int64_t bytes) override {
     Tensors& tensors = residuals_->tensors;
     if (!function_.is_derivative()) {
-      return tensors.emplace_back(allocate(function_, bytes, TORCH_OPS_UINT8, device_))
-          .mutable_data_ptr();
+      // A kernel that starts again in its own loops asks twice.
+      tensors.resize(std::max<size_t>(tensors.size(), index + 1));
+      tensors[index] = allocate(function_, bytes, TORCH_OPS_UINT8, device_);
+      return tensors[index].mutable_data_ptr();
     }
     TORCH_CHECK(static_cast<size_t>(index) < tensors.size() && tensors[index].numel() == bytes,
                 function_.located("what its forward saved does not fit"));
     return const_cast<void*>(tensors[index].const_data_ptr());
   }
+
+  int gpu() const override { return device_.is_cuda() ? device_.index() : -1; }
 
   torch_ops_tensor allocate_output(int index, DType dtype, const Shape<int64_t>& sizes) override {
     outputs_.resize(function_.signature().outputs.size());

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include "runtime/matrix_product.h"
+
 namespace torch_ops {
 namespace {
 
@@ -25,6 +27,8 @@ void set_openmp_threads(int count) {
 int thread_count() {
   return is_forked_child || at::in_parallel_region() ? 1 : at::get_num_threads();
 }
+
+bool can_multiply() { return !is_forked_child; }
 
 SerialIfForked::SerialIfForked() {
   if (!is_forked_child) return;

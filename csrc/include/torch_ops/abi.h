@@ -46,6 +46,30 @@ struct torch_ops_attribute {
   const void* items;  // the chars of a string, or the int64_t or double elements of a list
 };
 
+// One of the three arrays of a product. Offsets and strides are in elements.
+struct torch_ops_matrix {
+  const void* data;
+  torch_ops_dtype dtype;
+  int64_t offset;
+  const int64_t* strides;  // along each loop; 0 if it ignores that loop
+};
+
+// At each point of some loops, result += left * right. The result overlaps neither operand.
+struct torch_ops_product {
+  int32_t rank;
+  const int64_t* extents;
+  torch_ops_matrix result, left, right;
+  torch_ops_dtype compute;  // no product or partial sum is rounded to less
+  int32_t adds;             // zero if the result starts as zeros, whatever its memory holds
+  int32_t is_half_guarded;  // nonzero if the kernel must be told of a NaN in the result
+};
+
+enum torch_ops_outcome : int32_t {
+  TORCH_OPS_FAILED = 0,  // the host has recorded a failure
+  TORCH_OPS_DONE = 1,
+  TORCH_OPS_HAS_NAN = 2,
+};
+
 typedef void (*torch_ops_task)(void* context, int64_t begin, int64_t end);
 
 struct torch_ops_call {
@@ -83,6 +107,10 @@ struct torch_ops_call {
   // Only for a kernel that was built to save residuals or to load them: like `workspace`, but the
   // gradient's call gets the memory that the forward's had under that index.
   void* (*residual)(const torch_ops_call* call, int32_t index, int64_t bytes);
+
+  // If not null, the host's matrix product, on the call's device and stream. Only the calling
+  // thread may ask.
+  torch_ops_outcome (*multiply)(const torch_ops_call* call, const torch_ops_product* product);
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);

@@ -125,6 +125,8 @@ void join_steps(Tree& tree, const std::function<std::optional<Statement>(Channel
         const auto end = std::find_if_not(next, tree.body.end(), [&](const Statement& phase) {
           return encloses(program, loop, phase.scope);
         });
+        const auto is_product = [](const Statement& own) { return own.as<MatrixProduct>(); };
+        if (std::any_of(next, end, is_product)) return body();
         const int64_t scope = program.loops[loop].parent;
         std::optional<Statement> tasks = join(find_channels(program, nests_in({next, end}), scope));
         if (!tasks) return body();

@@ -28,21 +28,6 @@ std::optional<int64_t> copied_into(const Program& program, int64_t view,
   return is_alike && are_copies(program, stores, source) ? std::optional(source) : std::nullopt;
 }
 
-// Whether it adds to the same elements in step after step.
-bool piles_up(const Program& program, const Store& store) {
-  if (store.is_check() || store.combine != Combine::Add || store.value.type() != Type::Real)
-    return false;
-  for (const int64_t loop :
-       loops_between(program, program.buffers[store.buffer].scope, store.scope)) {
-    const Value step = program.loops[loop].step;
-    const auto moves = [=](Value index) { return Affine(index).terms.count(step) != 0; };
-    if (!has_segments(program, loop) &&
-        std::none_of(store.indices.begin(), store.indices.end(), moves))
-      return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 void put_steps_outermost(Program& program) {
@@ -92,7 +77,8 @@ void widen_totals(Program& program, const Variant& variant) {
   if (variant.compute != TORCH_OPS_FLOAT32) return;
   std::set<int64_t> totals;
   for (const Store& store : program.stores) {
-    if (piles_up(program, store) && !program.buffers[store.buffer].is_view())
+    if (!store.is_product && !piling_steps(program, store).empty() &&
+        !program.buffers[store.buffer].is_view())
       totals.insert(store.buffer);
   }
   for (int64_t total : totals) {

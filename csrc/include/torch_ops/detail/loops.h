@@ -5,6 +5,7 @@
 #include "loops/interleave.h"
 #include "loops/shared.h"
 #include "loops/skewed.h"
+#include "loops/spread.h"
 #include "loops/tasks.h"
 #include "loops/totals.h"
 #include "simd.h"

@@ -109,13 +109,15 @@ TORCH_OPS_INLINE void store_by_lane(S* p, int64_t step, const V& v, uint64_t lan
 
 template <class V, class S, class M, int... R>
 TORCH_OPS_INLINE V load_registers(const S* p, const M& mask, Indices<R...>) {
-  return {
-      {decode<V, S>(StoredLanes<V, S>(native::load_masked(p + R * V::kWidth, mask.reg[R])))...}};
+  const auto* const stored = reinterpret_cast<const Stored<S>*>(p);
+  return {{decode<V, S>(
+      StoredLanes<V, S>(native::load_masked(stored + R * V::kWidth, mask.reg[R])))...}};
 }
 
 template <class V, class S>
 TORCH_OPS_INLINE V load(const S* p, const MaskOf<V>& mask) {
-  if constexpr (kMaskable<V, S>) {
+  constexpr bool are_maskable_halves = kHalfWidth<S> && kRegisterBytes == 64 && V::kWidth == 16;
+  if constexpr (kMaskable<V, S> || are_maskable_halves) {
     return load_registers<V>(p, mask_for<typename V::Element>(mask), typename V::Each{});
   } else {
     return all(mask) ? load<V>(p) : load_by_lane<V>(p, 1, lane_bits(mask));

@@ -204,6 +204,11 @@ TORCH_OPS_INLINE H16 to_half(F16 x) {
 TORCH_OPS_INLINE F16 load_masked(const void* p, I16 mask) {
   return __builtin_ia32_loadups512_mask(static_cast<const float*>(p), F16{}, lane_bits(mask));
 }
+TORCH_OPS_INLINE H16 load_masked(const uint16_t* p, I16 mask) {
+  using Shorts = Raw<int16_t, 16>;
+  const auto* const source = reinterpret_cast<const TORCH_OPS_BY_COMPILER(int16_t, Shorts)*>(p);
+  return H16(__builtin_ia32_loaddquhi256_mask(source, Shorts{}, lane_bits(mask)));
+}
 TORCH_OPS_INLINE D8 load_masked(const void* p, L8 mask) {
   return __builtin_ia32_loadupd512_mask(static_cast<const double*>(p), D8{}, lane_bits(mask));
 }
