@@ -211,16 +211,18 @@ def frozen(*shape):
     return lambda: scaled(*shape)().detach()
 
 
-HEADS = "[..., n, d], [..., n, d], [..., n, d] -> [..., n, d]"
+HEADS = "[..., n, d], [..., n, d], [..., n, d] -> [..., n, d]", None
 FUSED = {
     w.formula.__name__: w
     for w in (
         Workload(
-            linear_cross_entropy, linear_cross_entropy_torch, "[m, d], [n, d], int64[m] -> []", None,
-            [(2048, 576), scaled(49152, 576), labels(2048, 49152)], [(9, 11), (13, 11), labels(9, 13)],
+            linear_cross_entropy, linear_cross_entropy_torch,
+            "[m, d], [n, d], int64[m] -> []", None,
+            [(2048, 576), scaled(49152, 576), labels(2048, 49152)],
+            [(9, 11), (13, 11), labels(9, 13)],
         ),
-        Workload(causal_attention, attention_torch, HEADS, None, [(8, 1024, 64)] * 3, [(2, 13, 9)] * 3),
-        Workload(masked_attention, attention_torch, HEADS, None, [(8, 1024, 64)] * 3, [(2, 13, 9)] * 3),
+        Workload(causal_attention, attention_torch, *HEADS, [(8, 1024, 64)] * 3, [(2, 13, 9)] * 3),
+        Workload(masked_attention, attention_torch, *HEADS, [(8, 1024, 64)] * 3, [(2, 13, 9)] * 3),
         Workload(
             gated_mlp, gated_mlp_torch, "[..., d], [h, d], [h, d], [d, h] -> [..., d]", None,
             [(2048, 576), scaled(1536, 576), scaled(1536, 576), scaled(576, 1536)],
@@ -236,7 +238,8 @@ FUSED = {
             [(1024, 576), scaled(1536, 576)], [(5, 9), (11, 9)],
         ),
         Workload(
-            convolution, convolution_torch, "[..., c, h, w], [o, c, 3, 3] -> [..., o, h, w]", "zeros",
+            convolution, convolution_torch,
+            "[..., c, h, w], [o, c, 3, 3] -> [..., o, h, w]", "zeros",
             [(8, 64, 56, 56), scaled(64, 64, 3, 3)], [(2, 3, 5, 7), (6, 3, 3, 3)],
         ),
         Workload(
@@ -247,7 +250,8 @@ FUSED = {
         ),
         Workload(
             gru, gru_torch, "[t, b, d], [3, h, d], [3, h, h] -> [t, b, h]", None,
-            [(128, 32, 128), scaled(3, 128, 128), scaled(3, 128, 128)], [(4, 3, 9), (3, 5, 9), (3, 5, 5)],
+            [(128, 32, 128), scaled(3, 128, 128), scaled(3, 128, 128)],
+            [(4, 3, 9), (3, 5, 9), (3, 5, 5)],
         ),
     )
 }  # fmt: skip

@@ -1,10 +1,13 @@
 #include "cpu/passes.h"
 #include "ir/build.h"
+#include "loops/access.h"
+#include "signature/dtype.h"
 
 namespace torch_ops::cpu {
 namespace {
 
-void flatten(const Program& program, Statement& tasks) {
+void flatten(const Tree& tree, Statement& tasks) {
+  const Program& program = tree.program;
   Graph& graph = *program.graph;
   const auto offset_of = [&](int64_t buffer, const Values& indices) {
     Allocate memory{buffer};
@@ -20,6 +23,11 @@ void flatten(const Program& program, Statement& tasks) {
     return in_range(graph, indices, program.buffers[buffer].shape);
   };
   Rewriter rewriter(graph, [&](Value old, const Values& indices) {
+    // A read converts on the way, without passing through 64 bits.
+    if (old.is(Prim::ToReal) && indices[0].kind() == Kind::Read && old[0].type() == Type::Int &&
+        dtype_bytes(stored_dtype(program, tree.variant, indices[0].integer())) < 4) {
+      return graph.intern({Kind::Read, Type::Real, 0, indices[0].integer(), indices[0].operands()});
+    }
     if (old.kind() != Kind::Load) return Value();
     const int64_t buffer = old.integer();
     const Value inside = is_inside(buffer, indices);
@@ -37,7 +45,7 @@ void flatten(const Program& program, Statement& tasks) {
 
 void flatten_accesses(Tree& tree) {
   for (Statement& statement : tree.body) {
-    if (statement.as<Tasks>()) flatten(tree.program, statement);
+    if (statement.as<Tasks>()) flatten(tree, statement);
   }
   tree.is_flat = true;
 }

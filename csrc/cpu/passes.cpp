@@ -22,6 +22,7 @@ Tree schedule(const Program& program, const Variant& variant, const Target& targ
       {"keep_values", keep_values},
       {"initialize", initialize},
       {"split_loops", split_loops},
+      {"unpack_as_reals", unpack_as_reals},
       {"block_registers", block_registers},
       {"share_buffers", share_buffers},
       {"block_steps", block_steps},

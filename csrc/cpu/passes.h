@@ -68,6 +68,9 @@ void jam(const Program& program, Statement& tasks, Nest& nest, Value& loop, int6
 // overlap.
 void block_registers(Tree& tree);
 
+// Computes in reals what unpacks the elements of a narrow integer tensor.
+void unpack_as_reals(Tree& tree);
+
 // Finds the buffers that tasks may meet in, or add long sums to, and how much work the tasks are.
 void share_buffers(Tree& tree);
 

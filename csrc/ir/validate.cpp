@@ -59,8 +59,9 @@ bool is_valid(const Program& program, const Node& node) {
              operands.size() == buffer.shape.size() && all_of_type(operands, 0, Type::Int);
     }
     case Kind::Read:
-      return node.type == entry(program.buffers, node.payload).type && operands.size() == 2 &&
-             operands[0].type() == Type::Int && operands[1].type() == Type::Bool;
+      return (node.type == entry(program.buffers, node.payload).type || node.type == Type::Real) &&
+             operands.size() == 2 && operands[0].type() == Type::Int &&
+             operands[1].type() == Type::Bool;
     case Kind::Reduce:
       return operands.size() >= 2 && static_cast<Combine>(node.tag) != Combine::Set &&
              node.type == operands[0].type() && node.type != Type::Bool &&

@@ -43,7 +43,8 @@ enum class Kind : uint8_t {
   Checked,    // operand 0; where it is used and operand 1 holds, Program::faults[integer()] is
               // raised, reporting the Int operands that follow
   Read,       // in a flat loop tree only: the memory of Program::buffers[integer()] at the offset
-              // operand 0 where operand 1 holds, which promises that it is in range; else zero
+              // operand 0 where operand 1 holds, which promises that it is in range; else zero.
+              // It may convert an integer to a real
   Step,       // in a lowered program only: the step of Program::loops[integer()], which lies in
               // [operand 0, operand 1). To the stores of that loop it is like a size.
 };

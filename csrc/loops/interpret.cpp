@@ -181,7 +181,9 @@ class Interpreter {
     const std::optional<int64_t> offset = offset_of(node.integer(), node.operands(), is_flat);
     if (!offset) return {};
     count_access("loads", is_flat ? Values{node[0]} : node.operands());
-    return memory(node.integer()).read(*offset, thread_);
+    const Scalar element = memory(node.integer()).read(*offset, thread_);
+    const bool converts = node.type() != program_.buffers[node.integer()].type;
+    return converts ? Scalar{static_cast<double>(element.integer)} : element;
   }
 
   // The coordinates on which the tasks that meet in this write must agree. None if none may meet.

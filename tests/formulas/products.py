@@ -32,8 +32,9 @@ class Products(Stateful):
         places = {index.extent: index.name for index in (i, k)}
         if self.chance(0.15):
             odd = self.pick(i, k)
+            looked_up = f"({scope.tensors[3].name}[{{0}}]) % ({{1}})"
             places[odd.extent] = self.pick(
-                "({0} + 1) % ({1})", "{1} - 1 - {0}", "{0} // 2", f"({scope.tensors[3].name}[{{0}}]) % ({{1}})"
+                "({0} + 1) % ({1})", "{1} - 1 - {0}", "{0} // 2", looked_up
             ).format(odd.name, odd.extent)  # fmt: skip
         return f"{tensor.name}[{', '.join(places[axis] for axis in tensor.axes)}]"
 
@@ -42,7 +43,8 @@ class Products(Stateful):
         if self.chance(0.6):
             return read
         other = self.real(self.only(scope, *self.pick((i,), (k,), (i, k))), 0)
-        return f"({self.pick(self.pick(*SMOOTH).format(read), f'{read} * {other}', f'{read} + {other}')})"
+        form = self.pick(self.pick(*SMOOTH), "{} * {}", "{} + {}")
+        return f"({form.format(read, other)})"
 
     def product_term(self, scope, i, j, k):
         pair = lambda: " * ".join(

@@ -132,3 +132,41 @@ def test_resampling_at_a_huge_offset(offset, pixel, device):
     result.backward(torch.ones_like(result))
     torch.testing.assert_close(result, torch.where(dx == 0, image, pixel), equal_nan=True)
     assert torch.equal(image.grad[0], (dx == 0).float())
+
+
+UNPACKINGS = [
+    lambda b, other: b % 16 - 8,
+    lambda b, other: b // 16 % 16,
+    lambda b, other: (b & 7) - 3 * (other // 4),
+    lambda b, other: (-b) % 2 + b // 3,
+    lambda b, other: -b,
+    lambda b, other: 1000 * b + other,
+    lambda b, other: torch.where(other > 3, b // 2, 5),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+def test_narrow_integers_unpack_exactly(dtype, device):
+    @lib.formula(f"{str(dtype).removeprefix('torch.')}[n], [] -> [{len(UNPACKINGS)}, n]")
+    def unpacked(packed, unit):
+        def element(row, i):
+            cases = [f(packed[i], packed[(7 * i) % packed.shape[0]]).float() for f in UNPACKINGS]
+            for k, case in enumerate(cases[:-1]):
+                cases[-1] = to.where(row == k, case, cases[-1])
+            return cases[-1] * unit
+
+        return element
+
+    every = torch.arange(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    other = every[7 * torch.arange(len(every)) % len(every)]
+    expected = torch.stack([f(every, other) for f in UNPACKINGS]).float()
+    got = unpacked(every.to(dtype), torch.tensor(1.0))
+    assert torch.equal(got, expected) and torch.equal(got.signbit(), expected.signbit())
+
+
+def test_a_nibble_needs_no_wide_integers():
+    @lib.formula("uint8[n], [n] -> [n]")
+    def low_nibble(packed, x):
+        return lambda i: (packed[i] % 16 - 8) * x[i]
+
+    assert "Ints<L>" not in low_nibble.source()

@@ -7,8 +7,8 @@ import pytest
 
 from tests.formulas.expressions import MOTIFS
 from tests.formulas.idioms import IDIOMS
-from tests.formulas.programs import FIRST_WITH_PRODUCTS, FIRST_WITH_STATE, random_program
 from tests.formulas.products import PRODUCT_MOTIFS
+from tests.formulas.programs import FIRST_WITH_PRODUCTS, FIRST_WITH_STATE, random_program
 from tests.formulas.state import STATE_MOTIFS
 from tests.formulas.survey import (
     survey_as_kernels,

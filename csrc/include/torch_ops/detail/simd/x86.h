@@ -93,6 +93,9 @@ TORCH_OPS_INLINE I8 convert(To<int32_t>, H8 v) {
 TORCH_OPS_INLINE I8 convert(To<int32_t>, Raw<uint8_t, 8> v) {
   return __builtin_ia32_pmovzxbd256(Raw<char, 16>(L2{int64_t(v), 0}));
 }
+TORCH_OPS_INLINE I8 convert(To<int32_t>, Raw<int8_t, 8> v) {
+  return __builtin_ia32_pmovsxbd256(Raw<char, 16>(L2{int64_t(v), 0}));
+}
 #endif
 
 #ifdef __F16C__
@@ -191,6 +194,12 @@ TORCH_OPS_INLINE D8 convert(To<double>, F8 v) {
 }
 TORCH_OPS_INLINE I16 convert(To<int32_t>, H16 v) {
   return __builtin_ia32_pmovzxwd512_mask(Raw<int16_t, 16>(v), I16{}, kAll16);
+}
+TORCH_OPS_INLINE I16 convert(To<int32_t>, Raw<uint8_t, 16> v) {
+  return __builtin_ia32_pmovzxbd512_mask(Raw<char, 16>(v), I16{}, kAll16);
+}
+TORCH_OPS_INLINE I16 convert(To<int32_t>, Raw<int8_t, 16> v) {
+  return __builtin_ia32_pmovsxbd512_mask(Raw<char, 16>(v), I16{}, kAll16);
 }
 #endif
 
