@@ -8,6 +8,7 @@
 #include "loops/access.h"
 #include "loops/products/products.h"
 #include "loops/products/spell_product.h"
+#include "signature/dtype.h"
 
 namespace torch_ops::cpu {
 namespace {
@@ -152,18 +153,20 @@ class TreeWriter {
   // Each thread allocates the loop's temporaries for itself.
   void write_spread_loop(int64_t loop, const std::function<void()>& body) {
     std::string allocations;
-    Estimate elements;
+    Estimate bytes;
     for (const Statement& statement : tree_.body) {
       const auto* memory = statement.as<Allocate>();
       if (memory == nullptr || !encloses(program_, loop, program_.buffers[memory->buffer].scope))
         continue;
       allocations += write_allocation(program_, *memory, glossary_);
-      elements.push_back({1, longest_extents(program_.buffers[memory->buffer].shape)});
+      const torch_ops_dtype dtype = stored_dtype(program_, tree_.variant, memory->buffer);
+      bytes.push_back({static_cast<int64_t>(dtype_bytes(dtype)),
+                       longest_extents(program_.buffers[memory->buffer].shape)});
     }
     const std::string step = step_name(loop);
     code_ += "\n{\nSpreadTiles tiles(" +
              join({"call", spelled(program_.loops[loop].end),
-                   spell_estimate(elements, [this](Value v) { return spelled(v); })}) +
+                   spell_estimate(bytes, [this](Value v) { return spelled(v); })}) +
              ");\ntiles.run([&](const torch_ops_call* call) __attribute__((noinline)) {\n" +
              allocations;
     declare_reusing();

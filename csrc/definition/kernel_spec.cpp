@@ -106,17 +106,28 @@ Program KernelSpec::program() const {
   return with_gradient(definition->routine()->program(), bits_of(variant.handover.needed));
 }
 
-bool has_residuals(const Routine& formula, const Mask& needed) {
+std::optional<SavedCounts> residuals_of(const Routine& formula, const Mask& needed) {
   const Program& program = formula.program();
   const auto reduces = [](Value root) { return root.node().reduce_depth > 0; };
   const Values roots = program.roots();
   if (program.format == Format::One ||
       (!program.has_recurrence() && std::none_of(roots.begin(), roots.end(), reduces)))
-    return false;
+    return std::nullopt;
   try {
-    return has_residuals(with_gradient(program, bits_of(needed)));
+    const Program joint = with_gradient(program, bits_of(needed));
+    if (!has_residuals(joint)) return std::nullopt;
+    SavedCounts counts;
+    for (const Buffer& buffer : joint.buffers) {
+      if (!buffer.is_worth_saving) continue;
+      SavedCount& count = counts.emplace_back();
+      for (const Value extent : buffer.shape) {
+        if (extent.is_constant()) count.factor *= static_cast<double>(extent.integer());
+        if (extent.kind() == Kind::Size) count.sizes.push_back(extent.integer());
+      }
+    }
+    return counts;
   } catch (const LimitError&) {
-    return false;  // it is raised again if that gradient is ever asked for
+    return std::nullopt;  // it is raised again if that gradient is ever asked for
   }
 }
 

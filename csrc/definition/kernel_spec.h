@@ -28,8 +28,15 @@ struct KernelSpec {
   Program program() const;
 };
 
-// Whether the formula's forward can save anything for the gradients of the `needed` inputs.
-bool has_residuals(const Routine& formula, const Mask& needed);
+// The results of one saved reduction, for each batch element: `factor` times those named sizes.
+struct SavedCount {
+  double factor = 1;
+  std::vector<int64_t> sizes = {};
+};
+using SavedCounts = std::vector<SavedCount>;
+
+// None if the formula's forward can save nothing for the gradients of the `needed` inputs.
+std::optional<SavedCounts> residuals_of(const Routine& formula, const Mask& needed);
 
 // What a wheel's manifest calls a formula's kernel. Nothing in it depends on what was derived.
 std::string name_in_wheel(const Definition& definition, const Routine& routine, Device device,

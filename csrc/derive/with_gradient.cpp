@@ -44,8 +44,14 @@ bool is_costly(Value reduction) {
     return node.kind() == Kind::Load &&
            !std::all_of(cell.begin(), cell.end(), [=](Value v) { return node.uses(v); });
   };
+  // With a batch, a row times a matrix is a product too.
+  const auto is_row = [&](Value node) {
+    return is_reused(node) &&
+           std::none_of(cell.begin(), cell.end(), [=](Value v) { return node.uses(v); });
+  };
   return cost({reduction[0]}, is_per_term) >= kCostlyTerm ||
-         std::count_if(nodes.begin(), nodes.end(), is_reused) > 1;
+         std::count_if(nodes.begin(), nodes.end(), is_reused) > 1 ||
+         (reduction[0].is(Prim::Mul) && std::any_of(nodes.begin(), nodes.end(), is_row));
 }
 
 // The assignment of the value to a buffer with an axis for each of its variables.

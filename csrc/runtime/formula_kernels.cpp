@@ -6,6 +6,26 @@
 #include "runtime/kernel_table.h"
 
 namespace torch_ops {
+namespace {
+
+// With a batch, a row for each of a weight's rows may be a hidden layer, or all pairs of two sets.
+bool would_outgrow_tensors(const SavedCounts& counts, const FormulaCall& call) {
+  constexpr double kMostGrowth = 8;
+  double saved = 0;
+  for (const auto& [factor, sizes] : counts) {
+    double count =
+        factor * static_cast<double>(element_count(call.batch.data(), call.batch.size()));
+    for (const int64_t size : sizes) count *= static_cast<double>(call.sizes[size]);
+    saved += count;
+  }
+  double elements = 0;
+  for (size_t k = 0; k < call.routine.operands().size(); ++k) {
+    elements += static_cast<double>(element_count(call.tensors[k]));
+  }
+  return saved > kMostGrowth * elements;
+}
+
+}  // namespace
 
 const FormulaKernels& FormulaKernels::of(const Definition::Pointer& definition,
                                          const Routine& routine) {
@@ -78,10 +98,10 @@ const torch_ops_entry* FormulaKernels::own_kernel(const LayoutPlan& layout, DTyp
   return entry;
 }
 
-bool FormulaKernels::has_residuals(const Mask& needed) const {
+const std::optional<SavedCounts>& FormulaKernels::residuals(const Mask& needed) const {
   const auto matches = [&](const auto& known) { return known.first == needed; };
-  const auto judge = [&] { return std::pair(needed, torch_ops::has_residuals(routine_, needed)); };
-  return with_residuals_.find_or_add(matches, judge).second;
+  const auto judge = [&] { return std::pair(needed, residuals_of(routine_, needed)); };
+  return residuals_.find_or_add(matches, judge).second;
 }
 
 Handover FormulaKernels::handover_for(const FormulaCall& call, const CallPlan& plan,
@@ -92,6 +112,8 @@ Handover FormulaKernels::handover_for(const FormulaCall& call, const CallPlan& p
   const Routine& formula = *definition_->routine();
   const Usage& usage = *plan.usage;
   if (&routine_ == &formula) {
+    const std::optional<SavedCounts>& counts = residuals(saving.needed);
+    if (!counts || would_outgrow_tensors(*counts, call)) return {};
     const auto none_for = [](const Mask& mask) {
       return Mask(std::count(mask.begin(), mask.end(), '1'), '0');
     };

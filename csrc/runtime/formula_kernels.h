@@ -38,7 +38,7 @@ class FormulaKernels {
   // they fit its call.
   Choice choose(const FormulaCall& call, Device device, bool can_copy = true,
                 Saving* saving = nullptr) const;
-  bool has_residuals(const Mask& needed) const;
+  bool has_residuals(const Mask& needed) const { return residuals(needed).has_value(); }
 
  private:
   struct Built {
@@ -59,6 +59,7 @@ class FormulaKernels {
   FormulaKernels(Definition::Pointer definition, const Routine& routine)
       : definition_(std::move(definition)), routine_(routine) {}
 
+  const std::optional<SavedCounts>& residuals(const Mask& needed) const;
   const WheelLookup* look_in_wheels(Device device, const DTypeBinding& dtypes) const;
   bool can_cast_inputs(const FormulaCall& call) const;
   const torch_ops_entry* own_kernel(const LayoutPlan& layout, DType compute, Device device,
@@ -70,7 +71,7 @@ class FormulaKernels {
   mutable GrowingList<Built> built_;
   mutable GrowingList<WheelLookup> wheel_lookups_;
   mutable GrowingList<Cast> casts_;
-  mutable GrowingList<std::pair<Mask, bool>> with_residuals_;
+  mutable GrowingList<std::pair<Mask, std::optional<SavedCounts>>> residuals_;
   mutable std::atomic<int> tailored_count_{0};
 };
 

@@ -16,7 +16,7 @@ def script_of(page):
     return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", ["formulas.md", "recurrences.md", "symbolic.md"])
+@pytest.mark.parametrize("page", ["formulas.md", "recurrences.md", "products.md", "symbolic.md"])
 def test_examples_print_what_they_say(page, capsys):
     if page == "symbolic.md":
         pytest.importorskip("pystencils")

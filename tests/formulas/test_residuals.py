@@ -43,6 +43,17 @@ def test_a_sum_that_is_cheap_to_repeat_is_not_saved():
     assert saved_bytes(normalized, doubles(5, 19)) == 0
 
 
+def test_a_hidden_layer_is_saved_unless_it_would_dwarf_the_tensors():
+    @lib.formula("[..., d], [h, d] -> [...]")
+    def network(x, w):
+        return to.sum(w.shape[0], lambda j: to.tanh(to.sum(x.shape, lambda k: x[k] * w[j, k])))
+
+    assert saved_bytes(network, doubles(20, 6), doubles(30, 6)) == 20 * 30 * 8
+    x, w = doubles(200, 6), doubles(300, 6)
+    assert saved_bytes(network, x, w) == 0
+    assert_close_with_gradients(network(x, w), (x @ w.T).tanh().sum(-1), [x, w])
+
+
 def test_a_loop_saves_a_state_for_about_every_root_of_its_steps(device):
     @lib.formula("[t, c] -> [c]")
     def last(x):

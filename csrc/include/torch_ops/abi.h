@@ -85,7 +85,7 @@ struct torch_ops_call {
   void (*parallel_for)(const torch_ops_call* call, int64_t begin, int64_t end, int64_t grain,
                        torch_ops_task task, void* context);
   // Uninitialised memory on the call's device, aligned to 64 bytes, that lives until the kernel
-  // returns. Only the calling thread may ask. Null means that the host has recorded a failure.
+  // returns. Only one thread may ask at a time. Null means that the host has recorded a failure.
   void* (*workspace)(const torch_ops_call* call, int64_t bytes);
   // Records a failure, from any thread. The first is raised once the kernel has returned.
   void (*fail)(const torch_ops_call* call, torch_ops_status status, const char* message);
@@ -108,7 +108,7 @@ struct torch_ops_call {
   // gradient's call gets the memory that the forward's had under that index.
   void* (*residual)(const torch_ops_call* call, int32_t index, int64_t bytes);
 
-  // If not null, the host's matrix product, on the call's device and stream. Only the calling
+  // If not null, the host's matrix product, on the call's device and stream. On the CPU any
   // thread may ask.
   torch_ops_outcome (*multiply)(const torch_ops_call* call, const torch_ops_product* product);
 };
