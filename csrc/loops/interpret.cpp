@@ -344,7 +344,7 @@ class Interpreter {
         term *= memory(load.integer()).read(place(load.integer(), load.operands()), {}).real;
       }
       count("multiplied");
-      if (write.is_half_guarded && std::isnan(term)) count("has_nan");
+      if (write.is_half_guarded && !std::isfinite(term)) count("has_nan");
       result.write(place(write.buffer, write.indices), Combine::Add, Type::Real, {term}, {}, {});
     });
   }

@@ -34,7 +34,7 @@ std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& t
       {"merge_stores", merge_stores},
       {"inline_temporaries", inline_temporaries},
       {"tile_products", [&](Program& p) { tile_products(p, target); }},
-      {"shorten_columns", shorten_columns},
+      {"shorten_columns", [&](Program& p) { shorten_columns(p, target); }},
       {"sum_products_in_runs", sum_products_in_runs},
       {"widen_totals", [&](Program& p) { widen_totals(p, variant); }},
       {"store_into_rings", store_into_rings},

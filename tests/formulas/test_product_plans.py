@@ -107,6 +107,24 @@ def test_a_triangle_halves_the_products():
     assert causal["multiplied"] < 0.55 * attention_counts(40, backward=True)["multiplied"]
 
 
+@pytest.mark.parametrize("is_added", [False, True])
+@pytest.mark.parametrize("backward", [False, True])
+def test_so_does_a_mask_of_minus_infinity(is_added, backward):
+    def masked(q, k, v):
+        n, d = k.shape
+        dot = lambda i, j: to.sum(d, lambda c: q[i, c] * k[j, c])
+        mask = lambda i, j, value: to.where(j <= i, value, -math.inf)
+        added = lambda i, j: dot(i, j) + mask(i, j, 0)
+        score = to.stage((n, n), added if is_added else lambda i, j: mask(i, j, dot(i, j)))
+        top = to.stage(n, lambda i: to.amax(n, lambda j: score[i, j]))
+        total = to.stage(n, lambda i: to.sum(n, lambda j: to.exp(score[i, j] - top[i])))
+        share = to.stage((n, n), lambda i, j: to.exp(score[i, j] - top[i]) / total[i])
+        return lambda i, c: to.sum(n, lambda j: share[i, j] * v[j, c])
+
+    found = counts(masked, HEAD, [(40, 2)] * 3, tile_rows=2, n=40, d=2, backward=backward)
+    assert 0 < found["multiplied"] < 0.55 * (5 if backward else 2) * 40 * 40 * 2
+
+
 def test_a_maximum_that_does_not_cancel_decides():
     assert attention_counts(6, extra=1)["multiplied"] == 6 * 6 * 2
 

@@ -124,6 +124,26 @@ def test_a_nan_outside_a_range_adds_nothing(device):
     assert got[1, 580:].isnan().all()
 
 
+def test_a_nan_behind_a_mask_of_minus_infinity_spreads_as_in_pytorch(device):
+    @lib.formula("[m, d], [n, d], [n, d] -> [m, d]")
+    def masked(q, k, v):
+        (m, d), n = q.shape, k.shape[0]
+        dot = lambda i, j: to.sum(d, lambda c: q[i, c] * k[j, c])
+        score = to.stage((m, n), lambda i, j: to.where(j <= i, dot(i, j), -math.inf))
+        weight = lambda i, j: to.exp(score[i, j] - to.amax(n, lambda c: score[i, c]))
+        total = lambda i: to.sum(n, lambda j: weight(i, j))
+        return lambda i, c: to.sum(n, lambda j: weight(i, j) * v[j, c]) / total(i)
+
+    def plain(q, k, v):
+        return (q @ k.T + q.new_full((len(q), len(k)), -math.inf).triu(1)).softmax(-1) @ v
+
+    q, k, v = torch.randn(700, 9), torch.randn(1100, 9), torch.randn(1100, 9)
+    assert_like(masked, plain, [q, k, v])
+    for row in (234, 1099):  # the first of a tile, and one that every row masks
+        spoilt = v.index_fill(0, torch.tensor(row), math.inf)
+        assert_close(masked(q, k, spoilt), plain(q, k, spoilt), equal_nan=True, atol=1e-4, rtol=0)
+
+
 def test_a_softmax_of_huge_scores_picks_one_row(device):
     q, k, v = (torch.randn(2, 601, 9) for _ in range(3))
     chosen = (q.double() @ k.double().mT + torch.full((601, 601), -math.inf).triu(1)).argmax(-1)

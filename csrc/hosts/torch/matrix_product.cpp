@@ -126,7 +126,7 @@ class Multiplier {
     for_each_point(outer_, 0, first, [&](const Offsets& offsets) {
       const at::Tensor result = view(kResult, offsets, rows_, columns_);
       sum_into(result, offsets);
-      has_nan |= product_.is_half_guarded != 0 && std::isnan(result.sum().item<double>());
+      has_nan |= product_.is_half_guarded != 0 && !std::isfinite(result.sum().item<double>());
     });
     return has_nan ? TORCH_OPS_HAS_NAN : TORCH_OPS_DONE;
   }

@@ -61,13 +61,13 @@ struct torch_ops_product {
   torch_ops_matrix result, left, right;
   torch_ops_dtype compute;  // no product or partial sum is rounded to less
   int32_t adds;             // zero if the result starts as zeros, whatever its memory holds
-  int32_t is_half_guarded;  // nonzero if the kernel must be told of a NaN in the result
+  int32_t is_half_guarded;  // nonzero if the kernel must be told of a result that is not finite
 };
 
 enum torch_ops_outcome : int32_t {
   TORCH_OPS_FAILED = 0,  // the host has recorded a failure
   TORCH_OPS_DONE = 1,
-  TORCH_OPS_HAS_NAN = 2,
+  TORCH_OPS_HAS_NAN = 2,  // or an infinity
 };
 
 typedef void (*torch_ops_task)(void* context, int64_t begin, int64_t end);

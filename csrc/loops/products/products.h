@@ -19,7 +19,7 @@ void stage_products(Program& program, const Target& target);
 void tile_products(Program& program, const Target& target);
 
 // Ends the columns of a tile where a triangle ends.
-void shorten_columns(Program& program);
+void shorten_columns(Program& program, const Target& target);
 
 // Keeps a product that is added up over many steps or tiles accurate.
 void sum_products_in_runs(Program& program);
