@@ -9,7 +9,7 @@ import torch
 
 from tests.cuda import emulated
 from tests.cuda.constructs import ALL_CASES, CASES, WORKLOAD_CASES
-from tests.formulas.programs import FIRST_WITH_STATE
+from tests.formulas.programs import FIRST_WITH_PRODUCTS, FIRST_WITH_STATE
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="the emulation needs GCC")
 CHECKED_MODES = ("races", "sanitized", "sanitized-64-bit")
@@ -59,6 +59,7 @@ def test_values_and_gradients_are_those_of_the_cpu(mode, name, emulated_results)
             slow_unless(False, mode, FIRST_WITH_STATE + 10 * k + 2, FIRST_WITH_STATE + 10 * k + 12)
             for k, mode in enumerate(CHECKED_MODES)
         ),
+        slow_unless(False, "sanitized", FIRST_WITH_PRODUCTS, FIRST_WITH_PRODUCTS + 7),
     ],
 )
 def test_random_programs_match_their_reference(mode, first, end):

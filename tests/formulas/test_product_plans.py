@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 
 import torch_ops as to
 from tests.formulas.plans import counts, lib
@@ -147,6 +148,14 @@ def test_threads_take_whole_tiles_unless_those_add_to_one_total():
     op = lib.formula(HEAD)(attention(lambda i, n: n))
     assert "SpreadTiles" in op.source()
     assert "SpreadTiles" not in op.source(backward=True)
+
+
+def test_half_precision_is_widened_only_for_a_result_that_is_no_output():
+    def source(after):
+        return lib.formula(PAIR)(summed(lambda a, b, *_: a * b, after)).source(dtype=torch.bfloat16)
+
+    assert "{out_, TORCH_OPS_BFLOAT16" in source(lambda total: total)
+    assert "{a_wide_, TORCH_OPS_FLOAT32" in source(to.tanh)
 
 
 def test_the_printed_formula_lists_its_products():
