@@ -5,7 +5,7 @@ from dataclasses import replace
 from .expressions import SIZES, UNARY, Index, Scope, Tensor, head, listed
 from .state import Stateful
 
-PRODUCT_MOTIFS = ("linear", "chained", "attention", "loss", "convolution", "steps", "scatter")
+PRODUCT_MOTIFS = ("linear", "chained", "attention", "loss", "convolution", "in_scan", "scatter")
 SMOOTH = [text for text in UNARY[:20] if "detach" not in text]
 
 
@@ -171,7 +171,7 @@ class Products(Stateful):
 
         return self.new_stage(scope, self.two_sizes(), body)
 
-    def steps(self, scope):
+    def in_scan(self, scope):
         first, start = self.new_stage(scope, self.two_sizes(), self.side)
         state = replace(first, name=self.fresh("h"))
         (size,) = set(SIZES) - set(first.axes)
