@@ -1,6 +1,7 @@
 """The public names that need the runtime. `torch_ops` takes them from here at first use."""
 
 from ._check import check
+from ._family.recipe import Static
 from ._formula import language
 from ._formula.language import *  # noqa: F403
 from ._library import Library
@@ -8,5 +9,5 @@ from ._op import Op
 from ._symbolic import from_sympy
 from ._torch.call_log import trace
 
-__all__ = ["Library", "Op", "check", "from_sympy", "trace"]
+__all__ = ["Library", "Op", "Static", "check", "from_sympy", "trace"]
 __all__ += language.__all__

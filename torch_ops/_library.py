@@ -9,19 +9,22 @@ from typing import Any, Literal
 
 import torch
 
-from . import _formula
 from ._build.library import PathLike
 from ._core.loader import _C
 from ._core.origin import Origin, users_frame, warn_if_unintended
-from ._core.registry import Implementation, OperatorRecord, operators, record_of
+from ._core.registry import Implementation, OperatorRecord, faces, operators, record_of
 from ._core.signature import declare, inspect_function
+from ._family.define import first_trace, is_native
+from ._family.family import Family
+from ._family.members import Traced
+from ._family.recipe import Recipe
 from ._kernels import prebuilt
 from ._kernels.generated import GeneratedKernel
 from ._kernels.handwritten import edits
 from ._kernels.handwritten.foreign import ForeignKernel, foreign_kernel
 from ._kernels.handwritten.kernel import HandwrittenKernel, check_sources, find_places
 from ._kernels.handwritten.sources import LibrarySources
-from ._op import Op, define_op, replace_code
+from ._op import Op, define_family, define_op, replace_code
 
 _KERNEL_DTYPES = (torch.float32, torch.float64)
 _FORMULA_DTYPES = (*_KERNEL_DTYPES, torch.float16, torch.bfloat16)
@@ -78,7 +81,7 @@ class Library:
         file = frame.f_globals.get("__file__")
         folder = Path(os.path.abspath(os.path.dirname(file or "")))
         self._cxx = LibrarySources(self, folder, (frame.f_code.co_filename, frame.f_lineno))
-        self._ops: dict[str, OperatorRecord] = {}
+        self._ops: dict[str, Op] = {}
         self.sources = [folder / source for source in _items(sources, "sources")]
         self.code = code
         self.extra_cflags = _items(extra_cflags, "extra_cflags")
@@ -96,30 +99,53 @@ class Library:
         dtypes: Iterable[torch.dtype] | None = None,
         name: str | None = None,
         layout: Literal["input"] | None = None,
+        mutates: Sequence[str] = (),
     ) -> Any:
         """Decorates a function of traced values. With no `shapes` it is pointwise.
 
         The operator has the function's name, unless `name` gives another. With `layout="input"`
         each output has the memory order of the first input of its rank, such as channels-last.
+        The function may assign to the tensors that `mutates` names.
         """
         if layout not in (None, "input"):
             raise ValueError(f'layout= is "input" or None, but got {layout!r}')
         if callable(shapes):
-            return self.formula(boundary=boundary, dtypes=dtypes, name=name, layout=layout)(shapes)
+            return self.formula(
+                boundary=boundary, dtypes=dtypes, name=name, layout=layout, mutates=mutates
+            )(shapes)
 
         def define(function: Callable[..., Any]) -> Op:
             qualified = self._qualify(function, name)
-            python = inspect_function(function)
-            signature = declare(python, shapes, _FORMULA_DTYPES if dtypes is None else dtypes)
-            signature.check_suits_formula()
-            program = _formula.trace(function, signature, boundary)
+            allowed = _FORMULA_DTYPES if dtypes is None else dtypes
+            recipe = Recipe(function, shapes, boundary, allowed, mutates)
+            first = first_trace(recipe)
             origin = Origin.of(function, name is not None)
             place = _printable(f"{origin.file}:{origin.line}")
-            definition = _C.Definition.formula(
-                qualified, place, signature, program, follows_input=layout == "input"
-            )
-            generated = GeneratedKernel(self.verbose)
-            return self._add(definition, generated, function, origin)
+
+            def definition_of(name: str, traced: Traced) -> _C.Definition:
+                return _C.Definition.formula(
+                    f"{self.name}::{name}",
+                    place,
+                    traced.signature,
+                    traced.program,
+                    layout == "input",
+                )
+
+            def define_member(name: str, traced: Traced) -> OperatorRecord:
+                definition = definition_of(name + "i" * (layout == "input"), traced)
+                record_of(definition).implementation = GeneratedKernel(self.verbose)
+                return define_op(definition, traced.python, function.__doc__, origin.module)
+
+            if first is not None and is_native(recipe, first[1]):
+                definition = definition_of(qualified.partition("::")[2], first[1])
+                op = self._add(definition, GeneratedKernel(self.verbose), function, origin)
+            else:
+                family = Family(qualified, place, origin.module, recipe, define_member)
+                family.start(first)
+                op = define_family(family, function.__doc__)
+                self._ops[op.__name__] = op
+            op._recipe, op._as_traced = recipe, first and (first[0], first[1].digest)
+            return op
 
         return define
 
@@ -130,14 +156,16 @@ class Library:
         boundary: Any = "zeros",
         *,
         layout: Literal["input"] | None = None,
+        tensors: Iterable[Any] = (),
     ) -> Op:
         """An operator from pystencils assignments: it takes the fields read, sorted by name.
 
-        `layout` is as for `formula`.
+        Symbols follow, as attributes. Those in `tensors`, or whose names are, are tensors with no
+        named axis instead, and so have gradients. `layout` is as for `formula`.
         """
         from ._symbolic import pystencils
 
-        op: Op = pystencils.define(self, name, assignments, boundary, layout)
+        op: Op = pystencils.define(self, name, assignments, boundary, layout, tensors)
         return op
 
     def kernel(
@@ -222,10 +250,9 @@ class Library:
         return define
 
     def __getattr__(self, name: str) -> Op:
-        record = operators.get(f"{self.__dict__.get('name')}::{name}")
-        if record is None:
+        op: Op | None = faces.get(f"{self.__dict__.get('name')}::{name}")
+        if op is None:
             raise AttributeError(f"the library has no operator {name!r}")
-        op: Op = record.op
         return op
 
     def __repr__(self) -> str:
@@ -308,10 +335,10 @@ class Library:
         signature = inspect_function(function)
         record = define_op(definition, signature, function.__doc__, origin.module, origin)
         op: Op = record.op
-        self._ops[op.__name__] = record
+        self._ops[op.__name__] = op
         return op
 
 
-def contents_of(library: Library) -> tuple[Path, dict[str, OperatorRecord]]:
+def contents_of(library: Library) -> tuple[Path, dict[str, Op]]:
     """For packaging: the folder of the module that made it, and its operators by short name."""
     return library._cxx.folder, library._ops

@@ -13,7 +13,7 @@ from . import _embedder
 from ._core import pickling
 from ._core.loader import _C
 from ._core.origin import Origin
-from ._core.registry import OperatorRecord, defining, operators, record_of
+from ._core.registry import OperatorRecord, defining, faces, operators, record_of
 from ._core.signature import dtype_name
 from ._kernels import requests
 from ._torch import callbacks, dynamo, graph_caches
@@ -34,10 +34,24 @@ class Op:
     _entry: Callable[[tuple[Any, ...], dict[str, Any]], Any]
     _parameters: dynamo.Parameters
 
-    def __init__(self, record: OperatorRecord) -> None:
-        self._record = record
-        self.__name__ = self.__qualname__ = record.name.partition("::")[2]
-        self.function = make_function(record.name)
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.__name__ = self.__qualname__ = name.partition("::")[2]
+        self.function = make_function(name)
+        self._family: Any = None  # if it is a formula with options
+        # For formulas that call it: what `lib.formula` was given, and what that traced to.
+        self._recipe: Any = None
+        self._as_traced: Any = None
+
+    @property
+    def _record(self) -> OperatorRecord:
+        if self._family is not None:
+            raise TypeError(
+                f"{self._name} has options: optional tensors, static parameters, mutates=, random "
+                "or complex numbers, or a use of .dtype. So it runs in PyTorch alone, and cannot "
+                "have or be a registered backward: call an autograd.Function inside the formula"
+            )
+        return operators[self._name]
 
     @property
     def _definition(self) -> _C.Definition:
@@ -46,6 +60,8 @@ class Op:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Outside torch.compile, `skip_call_frame` makes calls go straight to `_entry`.
         if is_dynamo_compiling():
+            if self._family is not None:
+                return self._family.composite.call(args, kwargs)
             return dynamo.call(self._parameters, args, kwargs)
         return self._entry(args, kwargs)
 
@@ -83,6 +99,8 @@ class Op:
         backward: bool = False,
     ) -> str:
         """The generated file for dense tensors. It compiles with `-I` `to.include_path()`."""
+        if self._family is not None:
+            return self._family.source(device, dtype, backward)  # type: ignore[no-any-return]
         definition = self._definition
         if backward and (registered := self._record.backward_operator):
             return str(registered.op.source(device, dtype))
@@ -97,9 +115,11 @@ class Op:
         return requests.source(specs[int(backward)])
 
     def __repr__(self) -> str:
-        return f"<operator {self._record.name}{self.__signature__}>"
+        return f"<operator {self._name}{self.__signature__}>"
 
     def __str__(self) -> str:
+        if self._family is not None:
+            return f"{self._name}{self.__signature__}\n{self._family.describe()}"
         definition = self._definition
         # PyTorch spells 1e-6 with 17 digits.
         schema = _FLOAT_DEFAULT.sub(
@@ -112,6 +132,8 @@ class Op:
         return "\n".join([*lines, "", body.rstrip(), "", self._describe_gradient().rstrip()])
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._family is not None:
+            return _restore, (self._name, self._family.module)
         record = self._record
         if not record.definition.is_formula:
             return _restore, (record.name, record.module)
@@ -144,6 +166,27 @@ def record_behind(op: object, caller: str) -> OperatorRecord:
     return op._record
 
 
+def _face_of(name: str) -> Op:
+    if name not in faces:
+        faces[name] = Op(name)
+    op: Op = faces[name]
+    if op._family is not None:
+        graph_caches.forget_graphs()
+    return op
+
+
+def define_family(family: Any, doc: str | None) -> Op:
+    library, _, short_name = family.name.partition("::")
+    with defining:
+        if family.name in operators and operators[family.name].is_in_graph:
+            graph_caches.forget_graphs()
+        op = _face_of(family.name)
+        op.__signature__, op.__doc__ = family.recipe.python, doc
+        op._family, op._entry = family, family.call
+        setattr(getattr(torch.ops, library), short_name, family.composite.packet)
+    return op
+
+
 def define_op(
     definition: _C.Definition,
     signature: inspect.Signature,
@@ -165,10 +208,11 @@ def define_op(
         record.signature, record.module = signature, module
         record.origin, record.stored = origin, None
 
-        op = record.op = record.op or Op(record)
+        op = record.op = _face_of(definition.name)
+        op._family = op._recipe = op._as_traced = None
         op.__signature__, op.__doc__ = signature, doc
         op._parameters = dynamo.Parameters(registered, record.overload, definition, signature)
-        op._entry = _C.make_entry(registered, record.overload, op._parameters.defaults)
+        op._entry = _C.make_entry(registered, record.overload, op._parameters.defaults, [])
         _update(record, definition, None, None, None)
         operators[record.name] = record
     return record
@@ -233,7 +277,7 @@ def _chain_to_store(record: OperatorRecord) -> list[pickling.StoredOp]:
 
 def _import_definition(name: str, module: str | None) -> str:
     """Returns the reason to give if the operator is still not defined."""
-    if name not in operators and module is not None:
+    if name not in faces and module is not None:
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -269,11 +313,12 @@ def _define_stored(chain: list[pickling.StoredOp]) -> None:
 def _restore(name: str, module: str | None, packed: bytes | None = None) -> Op:
     """Stored pickles name this function, so it keeps its place and its parameters."""
     problem = _import_definition(name, module)
-    if packed is not None and (name not in operators or operators[name].stored is not None):
+    is_own = name in faces and (faces[name]._family is not None or operators[name].stored is None)
+    if packed is not None and not is_own:
         _define_stored(pickling.unpack(packed))
-    if name not in operators:
+    if name not in faces:
         raise RuntimeError(
             f"the stored object uses the operator {name}, but {problem}. Define it before loading"
         )
-    op: Op = operators[name].op
+    op: Op = faces[name]
     return op

@@ -15,16 +15,18 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ._build import LEVELS, BuildError, BuildRequest, build_library, inputs_of, render
 from ._build.ninja import job_count
 from ._core.loader import _C, RUNTIME_FOLDER
+from ._core.signature import dtype_name
 from ._kernels import requests
 from ._kernels.prebuilt import MANIFEST_SUFFIX, kernel_folder
 from ._library import Library, contents_of
@@ -35,6 +37,7 @@ class Coverage:
     dtypes: tuple[str, ...]  # empty for all that an operator allows
     order: int
     jvp: bool
+    variants: Mapping[str, Sequence[Mapping[str, Any]]]  # by the operator's short name
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,33 @@ class _Part:
 
 
 def _definitions(library: Library) -> dict[str, _C.Definition]:
+    """Those that importing the library makes."""
     _, operators = contents_of(library)
-    return {name: record.definition for name, record in operators.items()}
+    natives = {
+        name: op if op._family is None else op._family.default and op._family.default.record.op
+        for name, op in operators.items()
+    }
+    return {name: op._definition for name, op in natives.items() if op is not None}
+
+
+def _covered(library: Library, coverage: Coverage) -> list[tuple[_C.Definition, list[str]]]:
+    """Each native operator to build, with its dtypes."""
+    _, operators = contents_of(library)
+    families = {name: op._family for name, op in operators.items() if op._family is not None}
+    if unknown := coverage.variants.keys() - families.keys():
+        raise BuildError(f"variants= names {unknown.pop()!r}, which is no formula with options")
+    natives = {op: [*coverage.dtypes] for op in operators.values() if op._family is None}
+    for name, family in families.items():
+        dtypes = [
+            d for d in family.recipe.dtypes if dtype_name(d) in (coverage.dtypes or [dtype_name(d)])
+        ]
+        variants = [*[{}] * (family.default is not None), *coverage.variants.get(name, ())]
+        if not variants:
+            raise BuildError(f"{name} has a static parameter with no default: list it in variants=")
+        for options in variants:
+            for member, dtype in family.members_for(options, dtypes):
+                natives.setdefault(member.record.op, []).append(dtype_name(dtype))
+    return [(op._definition, [*dict.fromkeys(dtypes)]) for op, dtypes in natives.items()]
 
 
 def import_library(target: str, package_folder: Path) -> Library:
@@ -66,20 +94,21 @@ def import_library(target: str, package_folder: Path) -> Library:
     library = getattr(importlib.import_module(module), attribute, None)
     if not isinstance(library, Library):
         raise BuildError(f"expected {target} to be a to.Library, but found {library!r}")
-    if not _definitions(library):
+    if not contents_of(library)[1]:
         raise BuildError(f"{target} has no operators. Name a module that imports all of them.")
     return library
 
 
 def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
-    for name, definition in _definitions(library).items():
+    for definition, dtypes in _covered(library, coverage):
+        name = definition.name.partition("::")[2]
         for device in requests.implementation_of(definition).devices():
             if device == "cuda" and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
                 continue
             specs = _C.list_kernels(
                 definition,
                 device,
-                list(coverage.dtypes),
+                dtypes,
                 coverage.order,
                 coverage.jvp,
                 for_wheel=True,
@@ -171,7 +200,7 @@ def build(
         pool.shutdown(cancel_futures=True)
 
     records = ["torch-ops-wheel 2\n"]
-    for stored in _definitions(library).values():
+    for stored, _ in _covered(library, coverage):
         records.append(_record("operator", stored.name, stored.fingerprint, stored.serialize()))
     files = []
     for part, built in zip(parts, results):

@@ -11,7 +11,7 @@ setup(
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,9 @@ class Extension(setuptools.Extension):
     `name` places the library that a C++ program loads: `mypkg._kernels` is `mypkg/_kernels.so`.
     `library` is where to import the `to.Library` from, as in `"mypkg.ops:lib"`. The wheel holds
     the forward and the gradients up to `order` for each of `dtypes` (by default all that an
-    operator allows), and with `jvp` the forward-mode derivatives too.
+    operator allows), and with `jvp` the forward-mode derivatives too. A formula with options is
+    built for its defaults, and for each dict that `variants` lists under its name, as in
+    `{"norm": [{"mode": "rms", "bias": True}]}`. A tensor is present unless it is given as None.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Extension(setuptools.Extension):
         dtypes: Sequence[torch.dtype] | None = None,
         order: int = 1,
         jvp: bool = False,
+        variants: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(f"{_DOTTED_NAME}*", name):
             raise ValueError(f'name must be a module name, as "mypkg._kernels", but is {name!r}')
@@ -66,11 +69,19 @@ class Extension(setuptools.Extension):
             raise ValueError(f"order must be an integer from 0 up, but is {order!r}")
         if jvp and order == 0:
             raise ValueError("jvp=True prebuilds derivatives up to order, so order must not be 0")
+        if variants is not None and not (
+            isinstance(variants, Mapping)
+            and all(isinstance(v, Mapping) for listed in variants.values() for v in listed)
+        ):
+            raise TypeError(f'variants must be as {{"op": [{{"mode": "a"}}]}}, but is {variants!r}')
         super().__init__(name, sources=[], language="c++")
         self._library = library
         self._package = re.split(r"[.:]", library)[0]
         self._coverage = _wheel.Coverage(
-            tuple(str(dtype).removeprefix("torch.") for dtype in dtypes or ()), order, bool(jvp)
+            tuple(str(dtype).removeprefix("torch.") for dtype in dtypes or ()),
+            order,
+            bool(jvp),
+            variants or {},
         )
 
 

@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/lower.h"
 #include "loops/products/products.h"
 #include "loops/products/spell_product.h"
 #include "signature/dtype.h"
@@ -182,13 +183,25 @@ class TreeWriter {
   std::string code_;
 };
 
+std::string write_body(const Program& program, const Variant& variant) {
+  std::string own_loops = TreeWriter(schedule(program, variant, kCpu)).write();
+  if (!has_products(program, variant, with_products(kCpu))) return own_loops;
+  return "{\n" + TreeWriter(schedule(program, variant, with_products(kCpu))).write() +
+         "return;\n}\n\nown_loops: {\n" + own_loops + "}\n";
+}
+
 }  // namespace
 
 std::string emit(const Program& program, const Variant& variant) {
-  const std::string own_loops = TreeWriter(schedule(program, variant, kCpu)).write();
-  if (!has_products(program, variant, with_products(kCpu))) return indented(own_loops, 1);
-  return indented("{\n" + TreeWriter(schedule(program, variant, with_products(kCpu))).write() +
-                      "return;\n}\n\nown_loops: {\n" + own_loops + "}\n",
+  const auto even = with_even_splits(program);
+  if (!even) return indented(write_body(program, variant), 1);
+  // Each body is a function, since it may have a label.
+  const Glossary glossary(even->first);
+  return indented("const bool splits_evenly = [call] {\nusing Real [[maybe_unused]] = double;\n" +
+                      declare_arguments(even->first, glossary.arguments) + "return " +
+                      spell_extent(even->second, glossary) +
+                      ";\n}();\nif (splits_evenly) return [call] {\n" +
+                      write_body(even->first, variant) + "}();\n\n" + write_body(program, variant),
                   1);
 }
 

@@ -20,8 +20,6 @@ void fuse_steps(Tree& tree) {
         const bool is_own = write->combine == Combine::Set ||
                             footprints.at(write->buffer).carrying(launch.variables).empty();
         write->mode = is_own ? Write::Mode::Update : Write::Mode::Merge;
-        if (!is_own && write->combine != Combine::Add)
-          return std::nullopt;  // only sums have atomics
       }
       launch.body.push_back(nest.phase());
     }

@@ -7,6 +7,7 @@
 
 #include "derive/derive.h"
 #include "derive/sweep.h"
+#include "derive/written.h"
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "ir/cycles.h"
@@ -61,6 +62,7 @@ class Reversal {
       : program_(program),
         graph_(*program.graph),
         sweep_(graph_, [this](Value node) { return active_nodes_.count(node) != 0; }),
+        written_(program),
         cotangents_(results) {
     for (const auto& entry : results) active_buffers_.insert(entry.first);
     cotangents_.insert(seeds.begin(), seeds.end());
@@ -245,6 +247,10 @@ class Reversal {
   // `is_read` gives the condition under which a cell was read, or null if that does not matter.
   void seed(const std::vector<Store>& writers, const std::function<Value(const Values&)>& is_read) {
     for (const Store& store : writers) {
+      if (written_.is_carrier(store.buffer)) {
+        sweep_.send(store.value, {store.domain, 0, graph_.real(1)});
+        continue;
+      }
       const Values& shape = program_.buffers[store.buffer].shape;
       Use use{store.domain, 0, program_.load(cotangents_.at(store.buffer), store.indices)};
       use = sweep_.narrowed(use, store.guard);
@@ -279,6 +285,14 @@ class Reversal {
     } else if (node.kind() == Kind::Reduce) {
       const Use inner = Sweep::inside(use, node);
       sweep_.send(node[0], node.combine() == Combine::Add ? inner : share_among_ties(node, inner));
+    } else if (node.is(Prim::Custom)) {
+      cotangent_buffer(node[1].integer());
+      propagate(node[0], use);
+    } else if (node.is(Prim::Pullback)) {
+      Use passed = use;
+      const auto cotangent_of = [this](int64_t buffer) { return cotangent_buffer(buffer); };
+      passed.cotangent = use.cotangent * written_.gradient(node, cotangent_of, adjoints_);
+      sweep_.send(node[0], std::move(passed));
     } else {
       const Primitive& row = primitive(node.prim());
       for (int k = 0; k < row.arity; ++k) {
@@ -293,6 +307,7 @@ class Reversal {
   Program& program_;
   Graph& graph_;
   Sweep sweep_;
+  WrittenBackwards written_;
   std::map<int64_t, int64_t> cotangents_;
   std::map<int64_t, std::vector<Store>> adjoints_;
   std::unordered_set<int64_t> active_buffers_;
@@ -414,6 +429,12 @@ Derivative jvp(const Program& program, const std::vector<bool>& present) {
     results[cotangent] = draft.add_like(output, "tangent_", Role::Output);
   }
   Reversal(draft.program, seeds, results).run(gradient_outputs);
+  for (const Value node : topological(draft.program.roots())) {
+    if (node.kind() != Kind::Load || results.count(node.integer()) == 0) continue;
+    throw LimitError(
+        "it has no forward-mode derivative, since a backward that it calls is not linear in the "
+        "gradient; use reverse mode");
+  }
   return draft.finish(std::move(real_outputs));
 }
 

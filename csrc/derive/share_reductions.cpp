@@ -112,7 +112,9 @@ class Sharer {
  private:
   // A load of `reduction` from a new stage; null if it has no key or should not be staged.
   Value shared(Value reduction, bool is_conditional) {
-    if (reduction.kind() != Kind::Reduce || is_tiny(reduction) || reads_state(reduction)) return {};
+    if (reduction.kind() != Kind::Reduce || is_tiny(reduction) || reads_state(reduction) ||
+        reduction[0].is(Prim::Pullback))
+      return {};
     std::map<Value, Axis> axes;
     for (const Value variable : reduction.free_variables()) axes[variable] = {variable, variable};
     Value value = reduction;

@@ -12,11 +12,13 @@ namespace {
 
 using Mode = Boundary::Mode;
 
-constexpr std::array<std::pair<std::string_view, Mode>, 4> kModes = {{
+constexpr std::array<std::pair<std::string_view, Mode>, 6> kModes = {{
     {"zeros", Mode::Number},
     {"reflect", Mode::Reflect},
     {"replicate", Mode::Replicate},
     {"circular", Mode::Circular},
+    {"symmetric", Mode::Symmetric},
+    {"antisymmetric", Mode::Antisymmetric},
 }};
 
 bool is_true(Value condition) { return condition.is_constant() && condition.integer() != 0; }
@@ -31,8 +33,55 @@ bool loops_over(Value size, const Values& indices) {
   return false;
 }
 
-bool is_nonzero_number(const Boundary& boundary) {
-  return boundary.mode == Mode::Number && (boundary.number != 0 || std::signbit(boundary.number));
+bool is_nonzero_number(const BoundaryRule& rule) {
+  return rule.mode == Mode::Number && (rule.number != 0 || std::signbit(rule.number));
+}
+
+bool has_nonzero_number(const Boundary& boundary) {
+  return is_nonzero_number(boundary) || (boundary.high && is_nonzero_number(*boundary.high));
+}
+
+// Whether no single primitive folds an index, so that a loop would not find its interior.
+bool is_composed(const Boundary& boundary) {
+  return boundary.high || boundary.mode == Mode::Symmetric || boundary.mode == Mode::Antisymmetric;
+}
+
+Value is_below(Value index) { return less(index, index.graph().integer(0)); }
+
+// The place within an axis and its mirror image.
+Value phase_of(Value index, Value size) { return apply(Prim::Wrap, {index, size + size}); }
+
+Value folded(Mode mode, Value index, Value size) {
+  switch (mode) {
+    case Mode::Reflect:
+      return apply(Prim::Reflect, {index, size});
+    case Mode::Replicate:
+      return apply(Prim::Replicate, {index, size});
+    case Mode::Circular:
+      return apply(Prim::Wrap, {index, size});
+    case Mode::Symmetric:
+    case Mode::Antisymmetric: {
+      const Value phase = phase_of(index, size);
+      return apply(Prim::Minimum, {phase, size + size - size.graph().integer(1) - phase});
+    }
+    default:
+      return index;
+  }
+}
+
+// Each rule of an axis, and whether it is the one for `index`. Format 1 depends on the order in
+// which nodes are made, so a single rule makes none: its condition is empty.
+struct End {
+  BoundaryRule rule;
+  struct Condition {
+    Value value;
+    Value operator&(Value other) const { return value ? value & other : other; }
+  } holds;
+};
+
+std::vector<End> ends_of(const Boundary& boundary, Value index) {
+  if (!boundary.high) return {{boundary, {}}};
+  return {{boundary, {is_below(index)}}, {*boundary.high, {~is_below(index)}}};
 }
 
 Value number_as(Graph& graph, Type type, double number, const std::string& tensor) {
@@ -61,7 +110,7 @@ Value constant_element(const Indexable& table, const Values& cells) {
 
 }  // namespace
 
-Boundary parse_boundary(std::string_view name) {
+BoundaryRule parse_boundary(std::string_view name) {
   std::string choices;
   for (const auto& [known, mode] : kModes) {
     if (name == known) return {mode};
@@ -74,44 +123,54 @@ Boundary parse_boundary(std::string_view name) {
 Values folded_indices(const Indexable& tensor, const Values& indices) {
   Values cells = tensor.outer_indices;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const Values operands = {indices[axis], tensor.shape[axis]};
-    switch (tensor.boundaries[axis].mode) {
-      case Mode::Reflect:
-        cells.push_back(apply(Prim::Reflect, operands));
-        break;
-      case Mode::Replicate:
-        cells.push_back(apply(Prim::Replicate, operands));
-        break;
-      case Mode::Circular:
-        cells.push_back(apply(Prim::Wrap, operands));
-        break;
-      default:
-        cells.push_back(indices[axis]);
-    }
+    const Boundary& boundary = tensor.boundaries[axis];
+    const Value index = indices[axis];
+    const Value cell = folded(boundary.mode, index, tensor.shape[axis]);
+    cells.push_back(boundary.high ? select(is_below(index), cell,
+                                           folded(boundary.high->mode, index, tensor.shape[axis]))
+                                  : cell);
   }
   return cells;
+}
+
+Value with_mirror_signs(const Indexable& tensor, const Values& indices, Value value) {
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    for (const auto& [rule, holds] : ends_of(tensor.boundaries[axis], indices[axis])) {
+      if (rule.mode != Mode::Antisymmetric) continue;
+      if (value.type() == Type::Bool) {
+        throw std::invalid_argument(tensor.name +
+                                    " holds bools, which \"antisymmetric\" cannot negate");
+      }
+      const Value size = tensor.shape[axis];
+      value = select(holds & less_equal(size, phase_of(indices[axis], size)), -value, value);
+    }
+  }
+  return value;
 }
 
 Value with_index_checks(Program& program, const Indexable& tensor, const Values& indices,
                         Value value) {
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const Mode mode = tensor.boundaries[axis].mode;
     const Value index = indices[axis];
     const Value size = tensor.shape[axis];
-    if (mode == Mode::Number || (mode != Mode::Raise && loops_over(size, indices))) continue;
-    const Value inside = in_range(index, size);
-    if (is_true(inside)) continue;
-    const std::string place = "axis " + std::to_string(axis) + " of " + tensor.name;
-    if (mode == Mode::Raise) {
-      const Fault fault = {true,
-                           "index {} is out of range for " + place +
-                               ", whose size is {}: set boundary=, or guard it with to.where"};
-      value = unless(program, ~inside, fault, {index, size}, value);
-    } else {
-      const Fault fault = {true, place +
-                                     " is empty, so its boundary has no element to repeat: "
-                                     "only \"zeros\" or a number serves an empty axis"};
-      value = unless(program, less_equal(size, program.graph->integer(0)), fault, {}, value);
+    for (const auto& [rule, holds] : ends_of(tensor.boundaries[axis], index)) {
+      const Mode mode = rule.mode;
+      if (mode == Mode::Number || (mode != Mode::Raise && loops_over(size, indices))) continue;
+      const Value inside = in_range(index, size);
+      if (is_true(inside)) continue;
+      const std::string place = "axis " + std::to_string(axis) + " of " + tensor.name;
+      if (mode == Mode::Raise) {
+        const Fault fault = {true,
+                             "index {} is out of range for " + place +
+                                 ", whose size is {}: set boundary=, or guard it with to.where"};
+        value = unless(program, holds & ~inside, fault, {index, size}, value);
+      } else {
+        const Fault fault = {true, place +
+                                       " is empty, so its boundary has no element to repeat: "
+                                       "only \"zeros\" or a number serves an empty axis"};
+        value =
+            unless(program, holds & less_equal(size, program.graph->integer(0)), fault, {}, value);
+      }
     }
   }
   return value;
@@ -120,9 +179,20 @@ Value with_index_checks(Program& program, const Indexable& tensor, const Values&
 Value read_element(Program& program, const Indexable& tensor, const Values& indices) {
   const Values cells = folded_indices(tensor, indices);
   if (const Value constant = constant_element(tensor, cells)) {
-    return with_index_checks(program, tensor, indices, constant);
+    return with_index_checks(program, tensor, indices,
+                             with_mirror_signs(tensor, indices, constant));
   }
-  Value value = program.load(tensor.buffer, cells);
+  Value value = with_mirror_signs(tensor, indices, program.load(tensor.buffer, cells));
+  if (std::any_of(tensor.boundaries.begin(), tensor.boundaries.end(), is_composed)) {
+    Values plain = cells;
+    Value inside = program.graph->boolean(true);
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      if (!is_composed(tensor.boundaries[axis])) continue;
+      plain[tensor.outer_indices.size() + axis] = indices[axis];
+      inside = inside & in_range(indices[axis], tensor.shape[axis]);
+    }
+    value = select(inside, program.load(tensor.buffer, plain), value);
+  }
   if (tensor.outside) {
     ValueMap place;
     for (size_t axis = 0; axis < indices.size(); ++axis) {
@@ -132,14 +202,15 @@ Value read_element(Program& program, const Indexable& tensor, const Values& indi
                   cast(substitute(tensor.outside, place), value.type()));
   }
   // A load is already zero out of range.
-  if (std::any_of(tensor.boundaries.begin(), tensor.boundaries.end(), is_nonzero_number)) {
+  if (std::any_of(tensor.boundaries.begin(), tensor.boundaries.end(), has_nonzero_number)) {
     for (size_t axis = indices.size(); axis-- > 0;) {
-      const Boundary& boundary = tensor.boundaries[axis];
-      if (boundary.mode != Mode::Number) continue;
-      const Value inside = in_range(indices[axis], tensor.shape[axis]);
-      if (is_true(inside)) continue;
-      value = select(inside, value,
-                     number_as(*program.graph, value.type(), boundary.number, tensor.name));
+      for (const auto& [rule, holds] : ends_of(tensor.boundaries[axis], indices[axis])) {
+        if (rule.mode != Mode::Number) continue;
+        const Value inside = in_range(indices[axis], tensor.shape[axis]);
+        if (is_true(inside)) continue;
+        value = select(holds.value ? inside | ~holds.value : inside, value,
+                       number_as(*program.graph, value.type(), rule.number, tensor.name));
+      }
     }
   }
   return with_index_checks(program, tensor, indices, value);

@@ -9,15 +9,28 @@
 
 namespace torch_ops {
 
-// The rule on one axis.
-struct Boundary {
-  enum class Mode : uint8_t { Raise, Number, Reflect, Replicate, Circular };
+struct BoundaryRule {
+  // Transcripts store these by number.
+  enum class Mode : uint8_t {
+    Raise,
+    Number,
+    Reflect,
+    Replicate,
+    Circular,
+    Symmetric,
+    Antisymmetric
+  };
   Mode mode = Mode::Raise;
   double number = 0;
 };
 
-// "zeros", "reflect", "replicate" or "circular". Any other name throws std::invalid_argument.
-Boundary parse_boundary(std::string_view name);
+// The rule on one axis, or below it if another holds above it.
+struct Boundary : BoundaryRule {
+  std::optional<BoundaryRule> high = {};
+};
+
+// "zeros", "reflect" and so on. Any other name throws std::invalid_argument.
+BoundaryRule parse_boundary(std::string_view name);
 
 // What a formula can index: an input, a stage or a table.
 struct Indexable {
@@ -37,6 +50,9 @@ struct Indexable {
 
 // The cells that `indices` stand for. Under a number they stay out of range, so a store drops them.
 Values folded_indices(const Indexable& tensor, const Values& indices);
+
+// `value`, negated for each antisymmetric mirror between `indices` and their cell.
+Value with_mirror_signs(const Indexable& tensor, const Values& indices, Value value);
 
 // `value`, which raises IndexError where `indices` stand for nothing.
 Value with_index_checks(Program& program, const Indexable& tensor, const Values& indices,

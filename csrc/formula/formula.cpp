@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
 
 #include "formula/loop.h"
@@ -22,6 +23,23 @@ constexpr size_t kMaxNodes = 20 * kMaxOperations;
 constexpr const char* kTooManyOperations =
     "a formula has at most 50,000 distinct operations: Python loops unroll, so write a long one "
     "with to.sum or to.stage, or call a smaller operator in a loop";
+
+// What sizes must satisfy. Transcripts hold the names, so the messages are free to change.
+const std::map<std::string_view, std::string_view> kRules = {
+    {"broadcast",
+     "sizes {} and {} do not broadcast: a named size never counts as 1, so add an axis with None"},
+    {"equal", "expected size {}, got {}"},
+    {"view", "a tensor of {} elements cannot be viewed as one of {}"},
+    {"output", "an output has size {} in the shape string, but the formula returned {}"},
+    {"at_most", "a size or position must be at most {}, got {}"},
+    {"at_least", "a size or position must be at least {}, got {}"},
+    {"probability", "a probability must lie between {} and {}"},
+    {"divisible", "size {} does not divide into {} equal parts"},
+    {"pieces", "size {} is too short for {} pieces, and their number must not depend on a call"},
+    {"squeeze",
+     "axis {} has a named size that is {} in this call, which squeeze cannot drop: index it with "
+     "0, or give squeeze the fixed axes alone"},
+};
 
 bool is_static(Value value) { return value.free_variables().empty() && !value.node().has_load; }
 
@@ -103,7 +121,8 @@ void Formula::require_integer(Value value, const std::string& role) const {
   require_in_scope(value);
   if (value.type() != Type::Int) {
     throw FormulaTypeError(role + " must be an integer, got " + with_article(value.type()) +
-                           ": divide with //, or convert with .long(), as in to.floor(p).long()");
+                           ": declare a tensor of indices as int64[m] in the shape string, divide "
+                           "with //, or convert with .long(), as in to.floor(p).long()");
   }
 }
 
@@ -129,6 +148,33 @@ Value Formula::read(const Indexable& tensor, const Values& indices) {
   if (!tensor.position.empty()) require_earlier(tensor, indices);
   const Step step(*this);
   return step.counted(read_element(program_, tensor, indices));
+}
+
+Value Formula::element(const Indexable& tensor, const Values& indices) {
+  require_indices(tensor, indices);
+  if (!tensor.position.empty()) require_earlier(tensor, indices);
+  Indexable plain = tensor;
+  plain.boundaries.assign(indices.size(), {{Boundary::Mode::Number}});
+  plain.outside = {};
+  const Step step(*this);
+  return step.counted(read_element(program_, plain, indices));
+}
+
+void Formula::require(std::string_view rule, Value condition, Value a, Value b) {
+  require_in_scope(condition);
+  require_integer(a, "a size");
+  require_integer(b, "a size");
+  if (condition.type() != Type::Bool) throw FormulaTypeError("a requirement must be a bool");
+  std::string message(kRules.at(rule));
+  if (condition.is_constant(1)) return;
+  if (condition.is_constant(0)) {
+    for (const Value size : {a, b})
+      message.replace(message.find("{}"), 2, describe(program_, size));
+    throw std::invalid_argument(message);
+  }
+  program_.faults.push_back({false, message});
+  add_check(~condition, static_cast<int64_t>(program_.faults.size()) - 1, {a, b});
+  program_.stores.back().domain = enclosing_variables({program_.stores.back()});
 }
 
 Value Formula::reduce(Combine combine, const std::vector<Extent>& extents, const Body& body) {
@@ -262,17 +308,20 @@ Store Formula::scatter_store(const Indexable& stage, const std::vector<Extent>& 
   auto [indices, value] = body(loop.variables());
   require_indices(stage, indices);
   require_in_scope(value);
-  value =
-      with_index_checks(program_, stage, indices, cast(value, promote(value.type(), Type::Int)));
+  value = with_mirror_signs(stage, indices, cast(value, promote(value.type(), Type::Int)));
+  value = with_index_checks(program_, stage, indices, value);
   const Values cells = folded_indices(stage, indices);
   return {loop.variables(), kNoBuffer, cells, value, program_.graph->boolean(true), Combine::Add};
 }
 
-Indexable Formula::scatter_add(const std::string& name, const Values& shape,
-                               std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
-                               const Scatter& body) {
+Indexable Formula::scatter(Combine combine, const std::string& name, const Values& shape,
+                           std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
+                           const Scatter& body) {
   const Indexable stage = declare_stage(name, shape, std::move(boundaries));
-  return add_stage(stage, {scatter_store(stage, extents, body)});
+  Store store = scatter_store(stage, extents, body);
+  store.combine = combine;
+  if (combine != Combine::Add) store.value = apply(Prim::Detach, {store.value});
+  return add_stage(stage, {std::move(store)});
 }
 
 // The assignment of the tensor's elements to a buffer that is yet to be named.

@@ -50,9 +50,10 @@ class Formula {
   Indexable input(size_t position, std::vector<Boundary> boundaries);
   Indexable stage(const std::string& name, const Values& shape, std::vector<Boundary> boundaries,
                   const Body& body);
-  Indexable scatter_add(const std::string& name, const Values& shape,
-                        std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
-                        const Scatter& body);
+  // Under Max and Min it has no gradient.
+  Indexable scatter(Combine combine, const std::string& name, const Values& shape,
+                    std::vector<Boundary> boundaries, const std::vector<Extent>& extents,
+                    const Scatter& body);
   // Adds to a copy of `base`, which keeps its boundaries unless some are given.
   Indexable scatter_onto(const std::string& name, const Indexable& base,
                          const std::vector<Boundary>& boundaries,
@@ -69,6 +70,10 @@ class Formula {
 
   Value call(std::string_view operation, const Values& operands);
   Value read(const Indexable& tensor, const Values& indices);
+  // With no boundary and no check: zero out of range.
+  Value element(const Indexable& tensor, const Values& indices);
+  // Raises unless `condition` holds, at once if that is known. `rule` names a row of `kRules`.
+  void require(std::string_view rule, Value condition, Value a, Value b);
   Value reduce(Combine combine, const std::vector<Extent>& extents, const Body& body);
   Value position_of(Combine extreme, const Extent& extent, const Body& body);
 

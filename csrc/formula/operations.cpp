@@ -4,8 +4,10 @@
 #include <limits>
 #include <unordered_map>
 
+#include "formula/special.h"
 #include "ir/build.h"
 #include "ir/elements.h"
+#include "ir/polynomial.h"
 
 namespace torch_ops {
 namespace {
@@ -121,6 +123,76 @@ Value to_float(Program& program, const Values& x) {
   return program.format == Format::One ? real : widened(real);
 }
 
+template <Value (*kFunction)(Value)>
+Value special(Program& /*program*/, const Values& x) {
+  return kFunction(x[0]);
+}
+
+// As in PyTorch, a count outside 0 to 63 shifts every bit out.
+template <bool kIsLeft>
+Value shift(Program& program, const Values& x) {
+  if (x[0].type() == Type::Real) {
+    throw FormulaTypeError("`<<` and `>>` need integers, got a float: convert it with .long()");
+  }
+  Graph& graph = *program.graph;
+  const auto by = [&](Value value, int64_t bits) {
+    if (kIsLeft) return value * graph.integer(static_cast<int64_t>(uint64_t{1} << bits));
+    if (bits < 63) return apply(Prim::FloorDiv, {value, graph.integer(int64_t{1} << bits)});
+    return -apply(Prim::ToInt, {less(value, graph.integer(0))});
+  };
+  const Value count = x[1];
+  const Value is_within = in_range(count, graph.integer(64));
+  const Value emptied = kIsLeft ? graph.integer(0) : by(x[0], 63);
+  if (count.is_constant()) return is_within.is_constant(1) ? by(x[0], count.integer()) : emptied;
+  Value factor = graph.integer(1);
+  for (int64_t bit = 1; bit < 64; bit *= 2) {
+    const Value is_clear = equal(count & graph.integer(bit), graph.integer(0));
+    factor = select(is_clear, factor, factor * graph.integer(int64_t{1} << bit));
+  }
+  if (kIsLeft) return select(is_within, x[0] * factor, emptied);
+  return select(in_range(count, graph.integer(63)), apply(Prim::FloorDiv, {x[0], factor}), emptied);
+}
+
+// (key, counter): the key of one member of a family of random streams.
+Value next_key(Program& program, const Values& x) {
+  constexpr auto kGoldenRatio = static_cast<int64_t>(0x9e3779b97f4a7c15U);
+  return apply(Prim::Mix, {x[0] + x[1] * program.graph->integer(kGoldenRatio)});
+}
+
+// In [0, 1), with 24 bits in any dtype.
+Value uniform(Program& program, const Values& x) {
+  return cast(apply(Prim::TopBits, x), Type::Real) * program.graph->real(0x1p-24);
+}
+
+// The rest are for sizes and indices that the tracer makes itself, and raise nothing.
+
+Value quotient(Program& /*program*/, const Values& x) {
+  const Value exact = exact_quotient(x[0], x[1]);
+  return exact ? exact : apply(Prim::FloorDiv, x);
+}
+
+Value same_size(Program& program, const Values& x) {
+  return Polynomial(x[0]) == Polynomial(x[1]) ? program.graph->boolean(true) : equal(x[0], x[1]);
+}
+
+// A loop is empty below 0 anyway, and more can be proved about it without the maximum.
+Value unclamped(Program& /*program*/, const Values& x) {
+  return x[0].is(Prim::Maximum) && x[0][1].is_constant(0) ? x[0][0] : x[0];
+}
+
+// (index, size): the index, which raises IndexError outside the size.
+Value checked_index(Program& program, const Values& x) {
+  return unless(program, ~in_range(x[0], x[1]),
+                {true, "index {} is out of range for an axis of size {}"}, x, x[0]);
+}
+
+template <Prim kPrim>
+Value of_load(Program& /*program*/, const Values& x) {
+  const auto is_load = [](Value operand) { return operand.kind() == Kind::Load; };
+  if (!std::all_of(x.begin(), x.end(), is_load)) throw FormulaTypeError("expected an element");
+  return apply(kPrim, x);
+}
+
 // Each approximate primitive that is not listed here is an operation on reals, by its own name.
 const std::unordered_map<std::string_view, Operation> kOperations = {
     {"add", {2, Type::Bool, add}},
@@ -157,6 +229,32 @@ const std::unordered_map<std::string_view, Operation> kOperations = {
     {"float", {1, Type::Bool, to_float}},
     {"long", {1, Type::Bool, convert<Type::Int>}},
     {"bool", {1, Type::Bool, convert<Type::Bool>}},
+    {"to_float32", {1, Type::Real, plain<Prim::ToFloat32>}},
+    {"to_float16", {1, Type::Real, plain<Prim::ToFloat16>}},
+    {"to_bfloat16", {1, Type::Real, plain<Prim::ToBFloat16>}},
+    {"bitwise_left_shift", {2, Type::Int, shift<true>}},
+    {"bitwise_right_shift", {2, Type::Int, shift<false>}},
+    {"erfc", {1, Type::Real, special<erfc>}},
+    {"erfcx", {1, Type::Real, special<erfcx>}},
+    {"erfinv", {1, Type::Real, special<erfinv>}},
+    {"lgamma", {1, Type::Real, special<lgamma>}},
+    {"digamma", {1, Type::Real, special<digamma>}},
+    {"next_key", {2, Type::Int, next_key}},
+    {"uniform", {1, Type::Int, uniform}},
+    {"shift", {1, Type::Real, plain<Prim::Shift>}},
+    {"sloped", {3, Type::Real, plain<Prim::Sloped>}},
+    {"custom", {2, Type::Real, of_load<Prim::Custom>}},
+    {"pullback", {2, Type::Real, plain<Prim::Pullback>}},
+    {"cotangent", {1, Type::Real, of_load<Prim::Cotangent>}},
+    {"saved", {1, Type::Real, of_load<Prim::Saved>}},
+    {"quotient", {2, Type::Int, quotient}},
+    {"same_size", {2, Type::Int, same_size}},
+    {"unclamped", {1, Type::Int, unclamped}},
+    {"checked_index", {2, Type::Int, checked_index}},
+    {"in_range", {2, Type::Int, plain<Prim::InRange>}},
+    {"circular", {2, Type::Int, plain<Prim::Wrap>}},
+    {"reflect", {2, Type::Int, plain<Prim::Reflect>}},
+    {"replicate", {2, Type::Int, plain<Prim::Replicate>}},
 };
 
 Value where(Value condition, Value a, Value b) {
@@ -183,6 +281,9 @@ Values promoted(std::string_view name, Values operands, size_t arity, Type type)
 
 Value operate(Program& program, std::string_view name, Values operands) {
   if (name == "where" && operands.size() == 3) return where(operands[0], operands[1], operands[2]);
+  if (name == "either" && result_type(Prim::Either, operands) == Type::Int) {
+    return apply(Prim::Either, std::move(operands));
+  }
   const auto found = kOperations.find(name);
   if (found != kOperations.end()) {
     const Operation& operation = found->second;

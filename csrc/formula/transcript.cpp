@@ -4,13 +4,16 @@
 //
 //   attribute, input          the position
 //   apply                     the operands of the operation `name`
-//   read                      a tensor and its indices
+//   read, element             a tensor and its indices
+//   require                   a condition, and the two sizes that the rule `name` reports
+//   output_size               an output's position and an axis
 //   table                     the elements
 //   append                    the value of the pointwise output `name`
 //   copy                      an output's position and a tensor
 //   stage                     nothing, and a body
 //   output                    the position, and a body
-//   scatter_add, sum, amax, amin, argmax, argmin     each range's start and stop, and a body
+//   sum, amax, amin, argmax, argmin        each range's start and stop, and a body
+//   scatter_add, scatter_max, scatter_min  the same
 //   scatter_onto              a tensor, then as for scatter_add
 //   boundary                  the rank, and a body
 //   recurrence                reverse, checkpoint, a `boundary` or a number of its type, and a body
@@ -19,6 +22,7 @@
 //   part                      the number of such a call and a position. In its body that gives the
 //                             recurrence or a state, and after a scan a final state or a record.
 //
+// A boundary is a number, or a mode as an integer, or a bool and then one of those for each end.
 // The calls of a body follow its line, and end in `return <terms>`. A call that raised, which the
 // formula's code then caught, ends in `failed<number>`. Wheels are found by a digest of this text,
 // so the same Python must give the same text in every release.
@@ -29,6 +33,7 @@
 #include <sstream>
 
 #include "formula/declare.h"
+#include "ir/build.h"
 
 namespace torch_ops {
 namespace {
@@ -54,6 +59,11 @@ std::string text_of(const Terms& terms) {
   return text;
 }
 
+Term term_of(const BoundaryRule& rule) {
+  if (rule.mode == Boundary::Mode::Number) return Term::real(rule.number);
+  return {Term::Kind::Int, static_cast<int64_t>(rule.mode)};
+}
+
 std::string line_of(const LanguageCall& call) {
   std::string line = call.function + " \"";
   for (const char letter : call.name) {
@@ -61,10 +71,10 @@ std::string line_of(const LanguageCall& call) {
     line += letter;
   }
   Terms boundaries;
-  for (const auto& [mode, number] : call.boundaries) {
-    const bool is_number = mode == Boundary::Mode::Number;
-    boundaries.push_back(is_number ? Term::real(number)
-                                   : Term{Term::Kind::Int, static_cast<int64_t>(mode)});
+  for (const Boundary& boundary : call.boundaries) {
+    if (boundary.high) boundaries.push_back({Term::Kind::Bool, 1});
+    boundaries.push_back(term_of(boundary));
+    if (boundary.high) boundaries.push_back(term_of(*boundary.high));
   }
   return line + '"' + text_of(call.arguments) + text_of(call.shape) + text_of(boundaries) + '\n';
 }
@@ -93,8 +103,8 @@ Program declared(const Signature& signature, Format format) {
 }
 
 Combine combine_of(std::string_view function) {
-  if (function == "sum") return Combine::Add;
-  return function == "amax" || function == "argmax" ? Combine::Max : Combine::Min;
+  if (function == "sum" || function == "scatter_add") return Combine::Add;
+  return function.substr(function.size() - 3) == "max" ? Combine::Max : Combine::Min;
 }
 
 Recurrence order_of(const Terms& arguments) {
@@ -149,17 +159,26 @@ class Replay {
     return list;
   }
 
+  static BoundaryRule rule_of(const Term& term) {
+    if (term.kind == Term::Kind::Real) return {Boundary::Mode::Number, real_of(term.number)};
+    require(term.number >= 0 && term.number <= int{kLastMode});
+    return {static_cast<Boundary::Mode>(term.number)};
+  }
+
   LanguageCall read_call() {
     LanguageCall call;
     call.function = word_;
     text_ >> std::quoted(call.name);
     call.arguments = terms();
     call.shape = terms();
-    for (const Term& rule : terms()) {
-      const bool is_number = rule.kind == Term::Kind::Real;
-      require(is_number || (rule.number >= 0 && rule.number <= int{kLastMode}));
-      call.boundaries.push_back(is_number ? Boundary{Boundary::Mode::Number, real_of(rule.number)}
-                                          : Boundary{static_cast<Boundary::Mode>(rule.number)});
+    const Terms rules = terms();
+    for (size_t k = 0; k < rules.size(); ++k) {
+      if (rules[k].kind != Term::Kind::Bool) {
+        call.boundaries.push_back({rule_of(rules[k])});
+        continue;
+      }
+      call.boundaries.push_back({rule_of(rules.at(k + 1)), rule_of(rules.at(k + 2))});
+      k += 2;
     }
     advance();
     check_declaration(call);
@@ -179,7 +198,7 @@ class Replay {
     }
   }
 
-  static constexpr auto kLastMode = static_cast<uint8_t>(Boundary::Mode::Circular);
+  static constexpr auto kLastMode = static_cast<uint8_t>(Boundary::Mode::Antisymmetric);
 
   Transcriber& transcriber_;
   std::istringstream text_;
@@ -221,6 +240,22 @@ Values Transcriber::values(const Terms& terms, size_t first) const {
   Values converted;
   for (size_t k = first; k < terms.size(); ++k) converted.push_back(value(terms[k]));
   return converted;
+}
+
+// On an axis with no boundary a negative Python int counts from the end. In format 1 it raised.
+Values Transcriber::indices_of(const Terms& read) const {
+  Values indices = values(read, 1);
+  const Indexable& source = tensor(read.at(0));
+  if (program().format == Format::One || indices.size() != source.shape.size()) return indices;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    const Term& index = read[axis + 1];
+    const Boundary& boundary = source.boundaries[axis];
+    if (index.kind == Term::Kind::Int && index.number < 0 &&
+        boundary.mode == Boundary::Mode::Raise && !boundary.high && source.position.empty()) {
+      indices[axis] = indices[axis] + source.shape[axis];
+    }
+  }
+  return indices;
 }
 
 std::vector<Extent> Transcriber::extents(const Terms& ends) const {
@@ -306,7 +341,15 @@ void Transcriber::perform(const LanguageCall& call, int64_t number, const Body& 
   if (function == "apply") {
     results_[number] = formula_.call(name, values(arguments));
   } else if (function == "read") {
-    results_[number] = formula_.read(tensor(arguments.at(0)), values(arguments, 1));
+    results_[number] = formula_.read(tensor(arguments.at(0)), indices_of(arguments));
+  } else if (function == "element") {
+    results_[number] = formula_.element(tensor(arguments.at(0)), values(arguments, 1));
+  } else if (function == "require") {
+    const Values parts = values(arguments);
+    formula_.require(name, parts.at(0), parts.at(1), parts.at(2));
+  } else if (function == "output_size") {
+    const int64_t output = program().buffers_with(Role::Output).at(arguments.at(0).number);
+    results_[number] = program().buffers[output].shape.at(arguments.at(1).number);
   } else if (function == "attribute") {
     const int64_t position = arguments.at(0).number;
     results_[number] = program().graph->attribute(position, program().attributes.at(position).type);
@@ -320,9 +363,9 @@ void Transcriber::perform(const LanguageCall& call, int64_t number, const Body& 
     if (tensors_[number].shape.size() != boundaries.size()) throw std::invalid_argument(kDamaged);
   } else if (function == "stage") {
     tensors_[number] = formula_.stage(name, values(shape), boundaries, element);
-  } else if (function == "scatter_add") {
-    tensors_[number] =
-        formula_.scatter_add(name, values(shape), boundaries, extents(arguments), contribution);
+  } else if (function == "scatter_add" || function == "scatter_max" || function == "scatter_min") {
+    tensors_[number] = formula_.scatter(combine_of(function), name, values(shape), boundaries,
+                                        extents(arguments), contribution);
   } else if (function == "scatter_onto") {
     const Indexable base = tensor(arguments.at(0));
     tensors_[number] = formula_.scatter_onto(
@@ -365,8 +408,10 @@ int64_t Transcriber::run(const LanguageCall& call, const Body& body) {
     text_ += failure_of(number) + '\n';
     throw;
   }
-  // Unrolled Python loops repeat these two without end, and repeating them changes nothing.
-  if (call.function == "apply" || call.function == "read") known_lines_[std::move(line)] = number;
+  // Unrolled Python loops repeat these without end, and repeating them changes nothing.
+  if (call.function == "apply" || call.function == "read" || call.function == "element" ||
+      call.function == "require")
+    known_lines_[std::move(line)] = number;
   return number;
 }
 

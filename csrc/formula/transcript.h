@@ -69,6 +69,7 @@ class Transcriber {
   using Repeatable = std::function<Terms(const Values& indices)>;
   Repeatable repeatable(const Body& body, int64_t number);
   Values values(const Terms& terms, size_t first = 0) const;
+  Values indices_of(const Terms& read) const;
   std::vector<Extent> extents(const Terms& ends) const;
 
   Formula formula_;

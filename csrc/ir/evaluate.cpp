@@ -1,5 +1,7 @@
 #include "ir/evaluate.h"
 
+#include <torch_ops/detail/integers.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -77,6 +79,8 @@ Scalar on_integers(Prim prim, int64_t a, int64_t b, int64_t c) {
     case Prim::Or: return integer(a | b);
     case Prim::Xor: return integer(a ^ b);
     case Prim::Not: return integer(~a);
+    case Prim::Mix: return integer(detail::integers::mix(a));
+    case Prim::TopBits: return integer(detail::integers::top_bits(a));
     case Prim::Detach: case Prim::Opaque: case Prim::ToInt: return integer(a);
     case Prim::ToReal: return real(static_cast<double>(a));
     case Prim::InRange: return truth(0 <= a && a < b);
@@ -246,6 +250,7 @@ Scalar Evaluator::compute_application(Value node) {
   if (node.is(Prim::Select)) return known(side_taken(node));
   std::array<Scalar, 3> in{};
   for (size_t k = 0; k < node.operands().size(); ++k) in.at(k) = known(node[k]);
+  if (node.is(Prim::Either)) return in[2];
   const Type type = node[0].type();
   if (type == Type::Real) return on_reals(node.prim(), in[0].real, in[1].real, in[2].real);
   if (type == Type::Bool && node.is(Prim::Not)) return truth(in[0].integer == 0);

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include <torch_ops/detail/rounding.h>
+
 #include "ir/build.h"
 
 namespace torch_ops {
@@ -55,6 +57,10 @@ Value atan2_rule(Value y, int k, Value g) {
 }
 
 constexpr double kTwoOverRootPi = 1.1283791670955125738961589031215452;
+
+Value inverse_erf_rule(Value y, int k, Value g) {
+  return k == 1 ? g * (number(g, 1 / kTwoOverRootPi) * call(Prim::Exp, square(y))) : Value();
+}
 
 double floor_mod(double a, double b) {
   const double rest = std::fmod(a, b);
@@ -149,6 +155,18 @@ constexpr Primitive kRows[] = {
     {Prim::Shift,     "shift",         1, "",   0,  kReals,    kExact,       kSmooth,     VALUE(a)},
     {Prim::Detach,    "detach",        1, "",   0,  kAny,      kExact,       kSmooth,     VALUE(a)},
     {Prim::ToInt,     "to_int",        1, "",   3,  kToInt,    kRounded,     kJump,       VALUE(std::abs(a) < 0x1p63 ? std::trunc(a) : -0x1p63)},
+    {Prim::ToFloat32, "to_float32",    1, "",   2,  kReals,    kRounded,     kSmooth,     VALUE(detail::rounding::to_float32(a)), RULE(g)},
+    {Prim::ToFloat16, "to_float16",    1, "",   10, kReals,    kRounded,     kSmooth,     VALUE(detail::rounding::to_float16(a)), RULE(g)},
+    {Prim::ToBFloat16, "to_bfloat16",  1, "",   10, kReals,    kRounded,     kSmooth,     VALUE(detail::rounding::to_bfloat16(a)), RULE(g)},
+    {Prim::Sloped,    "sloped",        3, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(a), RULE(k == 1 ? g * y[2] : Value())},
+    {Prim::InverseErf, "inverse_erf",  2, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(a), inverse_erf_rule},
+    {Prim::Custom,    "custom",        2, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(a), RULE(g)},
+    {Prim::Pullback,  "pullback",      2, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(0 * a), RULE(g)},
+    {Prim::Cotangent, "cotangent",     1, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(0 * a)},
+    {Prim::Saved,     "saved",         1, "",   0,  kReals,    kRounded,     kSmooth,     VALUE(a)},
+    {Prim::Mix,       "mix",           1, "",   24, kIndex},
+    {Prim::TopBits,   "top_bits",      1, "",   2,  kIndex},
+    {Prim::Either,    "either",        3, "",   0,  kChoice},
     {Prim::And,       "and",           2, "&",  1,  kBits},
     {Prim::Or,        "or",            2, "|",  1,  kBits},
     {Prim::Xor,       "xor",           2, "^",  1,  kBits},

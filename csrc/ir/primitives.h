@@ -28,6 +28,12 @@ enum class Prim : uint8_t {
   And, Or, Xor, Not,               // logical on Bool, bitwise on Int
   Select, Detach,
   Shift,                           // a detached value that cancels; see derive/mark_shifts.cpp
+  ToFloat32, ToFloat16, ToBFloat16,  // the nearest number of that dtype, in the compute dtype
+  Mix, TopBits,                    // SplitMix64's hash; the highest 24 bits, unsigned
+  Either,                          // (condition, a, b): b, which is a where the condition holds
+  Sloped,                          // (y, x, s): y, with the slope s towards x and no other
+  InverseErf,                      // (y, x): y, with the slopes of erfinv(x)
+  Custom, Pullback, Cotangent, Saved,  // a backward that the user wrote; see derive/written.h
   ToReal, ToInt,                   // ToInt truncates; NaN and overflow give -2^63
   InRange,                         // (index, size): 0 <= index < size
   Wrap, Reflect, Replicate,        // (index, size): the cell that is read; 0 on an empty axis

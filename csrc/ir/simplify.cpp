@@ -255,6 +255,9 @@ Value simplify_select(Value condition, Value a, Value b) {
 
 Value simplify(Prim prim, const Values& operands) {
   if (prim == Prim::Select) return simplify_select(operands[0], operands[1], operands[2]);
+  if (prim == Prim::Either) {
+    return operands[0].is_constant() ? operands[operands[0].is_constant(1) ? 1 : 2] : Value();
+  }
   switch (operands[0].type()) {
     case Type::Real:
       return simplify_real(prim, operands);

@@ -9,6 +9,8 @@ namespace torch_ops {
 
 std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target) {
   return {
+      {"drop_hints", drop_hints},
+      {"unflatten", unflatten},
       {"round_compared_numbers",
        [&](Program& p) { round_compared_numbers(p, joint_variant(p, variant)); }},
       {"derive_attributes", derive_attributes},

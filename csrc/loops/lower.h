@@ -16,6 +16,16 @@ using ProgramPass = std::pair<std::string_view, std::function<void(Program&)>>;
 // it has the dtype that its values are computed in. Each pass needs the stores in running order.
 std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& target);
 
+// Replaces the primitives that only guide derivatives, and Either, by their values.
+void drop_hints(Program& program);
+
+// The program with the first of the two sizes in each Either, and the condition for that. Nothing
+// if it has none.
+std::optional<std::pair<Program, Value>> with_even_splits(const Program& program);
+
+// Undoes the divisions of a flat index. A loop over h * w that divides by w becomes two loops.
+void unflatten(Program& program);
+
 // Makes an attribute of each real expression that uses only attributes and sizes, so that it is
 // computed once, in float64.
 void derive_attributes(Program& program);

@@ -6,6 +6,7 @@
 
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/lower.h"
 #include "loops/steps/steps.h"
 
 namespace torch_ops {
@@ -153,6 +154,8 @@ void keep_own_half(Program& joint, const Variant& variant) {
 
 bool has_residuals(const Program& joint) {
   Program lowered = clone(joint);
+  drop_hints(lowered);
+  order_stores(lowered);
   form_loops(lowered);
   order_stores(lowered);
   return !choose_residuals(lowered).empty();

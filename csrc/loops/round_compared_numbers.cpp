@@ -99,6 +99,9 @@ class Elements {
  private:
   std::optional<DType> derive(Value value) const {
     if (value.kind() == Kind::Load) return buffers_[value.integer()];
+    if (value.is(Prim::ToFloat16)) return TORCH_OPS_FLOAT16;
+    if (value.is(Prim::ToBFloat16)) return TORCH_OPS_BFLOAT16;
+    if (value.is(Prim::ToFloat32)) return TORCH_OPS_FLOAT32;
     const Values operands = exact_operands(value);
     std::optional<DType> common;
     for (const Value operand : operands) {

@@ -7,6 +7,7 @@
 #include "formula/transcript.h"
 #include "hosts/torch/define.h"
 #include "hosts/torch/function.h"
+#include "hosts/torch/schema.h"
 #include "ir/print.h"
 #include "loops/products/products.h"
 #include "loops/steps/steps.h"
@@ -265,16 +266,26 @@ void bind_signature(py::module_& module) {
       .def_readonly("mutated", &TensorSpec::mutated)
       .def_readonly("saved", &TensorSpec::saved)
       .def_property_readonly("rank", &TensorSpec::rank)
+      .def_property_readonly("axes",
+                             [](const TensorSpec& self) {
+                               std::vector<std::string> axes;
+                               axes.reserve(self.axes.size());
+                               for (const SizeExpression& axis : self.axes)
+                                 axes.push_back(axis.text);
+                               return axes;
+                             })
       .def_property_readonly("dtype", [](const TensorSpec& self) {
         return self.dtype ? std::optional(dtype_name(*self.dtype)) : std::nullopt;
       });
 
   py::class_<Signature>(module, "Signature")
       .def(py::init(&make_signature))
+      .def("schema", &schema_of)
       .def("check_suits_formula", &check_formula_signature)
       .def_readonly("inputs", &Signature::inputs)
       .def_readonly("attributes", &Signature::attributes)
       .def_readonly("outputs", &Signature::outputs)
+      .def_readonly("groups", &Signature::groups)
       .def_property_readonly("parameters", &Signature::parameters)
       .def_property_readonly("shapes",
                              [](const Signature& self) { return self.declaration.shapes; })

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "hosts/torch/autograd.h"
 #include "hosts/torch/dispatch.h"
 #include "python/bindings.h"
 
@@ -157,10 +158,12 @@ py::object wrap_outputs(const Function& function, const TensorLists& outputs) {
 
 class Entry {
  public:
-  Entry(const std::string& registered_name, py::object overload, py::dict defaults)
+  Entry(const std::string& registered_name, py::object overload, py::dict defaults,
+        std::vector<size_t> overwritten)
       : operator_(find_operator(registered_name)),
         overload_(std::move(overload)),
-        defaults_(std::move(defaults)) {
+        defaults_(std::move(defaults)),
+        overwritten_(std::move(overwritten)) {
     for (const Parameter& parameter : operator_.function().signature().parameters()) {
       names_.emplace_back(parameter.name);
     }
@@ -193,6 +196,7 @@ class Entry {
   TensorLists run(const Function& function, c10::IValue* values) const {
     const py::gil_scoped_release other_threads_run;
     Call call = take_arguments(function, values);
+    if (!overwritten_.empty() && !needs_autograd(call)) call.overwritten = &overwritten_;
     return call_by_name(operator_, call);
   }
 
@@ -243,6 +247,7 @@ class Entry {
   const Operator& operator_;
   py::object overload_;
   py::dict defaults_;
+  std::vector<size_t> overwritten_;  // as in Call
   std::vector<py::str> names_;
 };
 
@@ -256,11 +261,13 @@ PyObject* enter(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   END_HANDLE_TH_ERRORS
 }
 
-py::object make_entry(const std::string& registered_name, py::object overload, py::dict defaults) {
+py::object make_entry(const std::string& registered_name, py::object overload, py::dict defaults,
+                      std::vector<size_t> overwritten) {
   static PyMethodDef method{"entry", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
                             METH_FASTCALL, nullptr};
-  const py::capsule self(new Entry(registered_name, std::move(overload), std::move(defaults)),
-                         [](void* entry) { delete static_cast<Entry*>(entry); });
+  const py::capsule self(
+      new Entry(registered_name, std::move(overload), std::move(defaults), std::move(overwritten)),
+      [](void* entry) { delete static_cast<Entry*>(entry); });
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, self.ptr()));
 }
 

@@ -44,15 +44,19 @@ py::tuple shape_of(const TensorHandle& handle) {
   return shape;
 }
 
+BoundaryRule rule_of(const py::object& rule) {
+  if (rule.is_none()) return {};
+  if (py::isinstance<py::str>(rule)) return parse_boundary(rule.cast<std::string>());
+  return {Boundary::Mode::Number, rule.cast<double>()};
+}
+
 std::vector<Boundary> boundaries_of(const Rules& rules) {
   std::vector<Boundary> boundaries;
   for (const py::object& rule : rules) {
-    if (rule.is_none()) {
-      boundaries.emplace_back();
-    } else if (py::isinstance<py::str>(rule)) {
-      boundaries.push_back(parse_boundary(rule.cast<std::string>()));
+    if (py::hasattr(rule, "high")) {
+      boundaries.push_back({rule_of(rule.attr("low")), rule_of(rule.attr("high"))});
     } else {
-      boundaries.push_back({Boundary::Mode::Number, rule.cast<double>()});
+      boundaries.push_back({rule_of(rule)});
     }
   }
   return boundaries;
@@ -62,6 +66,18 @@ bool is_real(const py::object& operand) {
   return py::isinstance<NodeHandle>(operand)
              ? operand.cast<NodeHandle&>().value().type() == Type::Real
              : py::isinstance<py::float_>(operand);
+}
+
+const char* kind_of(Type type) {
+  return type == Type::Real ? "float" : type == Type::Int ? "long" : "bool";
+}
+
+// None unless it is an integer or a bool that is known.
+py::object constant_of(const NodeHandle& node) {
+  const Value value = node.value();
+  if (!value.is_constant() || value.type() == Type::Real) return py::none();
+  return value.type() == Type::Int ? py::object(py::int_(value.integer()))
+                                   : py::bool_(value.integer() != 0);
 }
 
 Term integer(int64_t number) { return {Term::Kind::Int, number}; }
@@ -105,9 +121,9 @@ class Builder {
   }
 
   // `ends` holds each range's start, then its stop.
-  TensorHandle scatter_add(const std::string& name, const Operands& shape, const Rules& rules,
-                           const Operands& ends, const py::function& function) {
-    return tensor({"scatter_add", name, terms(ends), terms(shape), boundaries_of(rules)},
+  TensorHandle scatter(const std::string& kind, const std::string& name, const Operands& shape,
+                       const Rules& rules, const Operands& ends, const py::function& function) {
+    return tensor({kind, name, terms(ends), terms(shape), boundaries_of(rules)},
                   scatter_body(function));
   }
 
@@ -163,10 +179,18 @@ class Builder {
     return node({"apply", operation, promoted_together(operands, operation == "div")});
   }
 
-  NodeHandle read(const TensorHandle& handle, const Operands& indices) {
+  NodeHandle read(const TensorHandle& handle, const Operands& indices, bool is_plain) {
     Terms arguments = terms(indices);
     arguments.insert(arguments.begin(), own(handle));
-    return node({"read", "", std::move(arguments)});
+    return node({is_plain ? "element" : "read", "", std::move(arguments)});
+  }
+
+  void require(const std::string& rule, const Operands& operands) {
+    transcriber_->run({"require", rule, terms(operands)});
+  }
+
+  NodeHandle output_size(int64_t position, int64_t axis) {
+    return node({"output_size", "", {integer(position), integer(axis)}});
   }
 
   NodeHandle reduce(Combine combine, const Operands& ends, const py::function& function) {
@@ -297,13 +321,23 @@ void bind_formula(py::module_& module) {
       .value("max", Combine::Max)
       .value("min", Combine::Min);
 
-  py::class_<NodeHandle>(module, "FormulaNode").def("__str__", [](const NodeHandle& node) {
-    return describe(node.owner->program(), node.value());
-  });
+  py::class_<NodeHandle>(module, "FormulaNode")
+      .def("__str__",
+           [](const NodeHandle& self) { return describe(self.owner->program(), self.value()); })
+      .def_property_readonly("id", [](const NodeHandle& self) { return self.value().id(); })
+      .def_property_readonly("kind",
+                             [](const NodeHandle& self) { return kind_of(self.value().type()); })
+      .def_property_readonly("constant", &constant_of)
+      .def_property_readonly("is_static", [](const NodeHandle& self) {
+        return self.value().free_variables().empty() && !self.value().node().has_load;
+      });
 
   py::class_<TensorHandle>(module, "FormulaTensor")
       .def_property_readonly("name", [](const TensorHandle& self) { return self.tensor().name; })
-      .def_property_readonly("shape", &shape_of);
+      .def_property_readonly("shape", &shape_of)
+      .def_property_readonly("enclosing_count", [](const TensorHandle& self) {
+        return self.tensor().outer_indices.size();
+      });
 
   module.def("check_boundaries", [](const Rules& rules) { boundaries_of(rules); });
 
@@ -316,13 +350,15 @@ void bind_formula(py::module_& module) {
       .def("attribute", defining(&Builder::attribute))
       .def("input", defining(&Builder::input))
       .def("stage", defining(&Builder::stage))
-      .def("scatter_add", defining(&Builder::scatter_add))
+      .def("scatter", defining(&Builder::scatter))
       .def("scatter_onto", defining(&Builder::scatter_onto))
       .def("scan", defining(&Builder::scan))
       .def("recurrence", defining(&Builder::recurrence))
       .def("table", defining(&Builder::table))
       .def("call", defining(&Builder::call))
       .def("read", defining(&Builder::read))
+      .def("require", defining(&Builder::require))
+      .def("output_size", defining(&Builder::output_size))
       .def("reduce", defining(&Builder::reduce))
       .def("position_of", defining(&Builder::position_of))
       .def("define_output", defining(&Builder::define_output))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/overwrite.h"
 #include "loops/round_compared_numbers.h"
 #include "runtime/kernel_table.h"
 
@@ -102,6 +103,18 @@ const std::optional<SavedCounts>& FormulaKernels::residuals(const Mask& needed) 
   const auto matches = [&](const auto& known) { return known.first == needed; };
   const auto judge = [&] { return std::pair(needed, residuals_of(routine_, needed)); };
   return residuals_.find_or_add(matches, judge).second;
+}
+
+// A wheel's kernel is not among those built, and may come from another scheduler.
+bool FormulaKernels::can_overwrite(const torch_ops_entry* entry,
+                                   const std::vector<size_t>& inputs) const {
+  const auto judge = [&] {
+    const Built* kernel = built_.find([=](const Built& other) { return other.entry == entry; });
+    return std::pair(entry, kernel != nullptr && kernel->device == Device::Cpu &&
+                                cpu::can_overwrite(routine_.program(), kernel->variant, inputs));
+  };
+  return overwriting_.find_or_add([=](const auto& known) { return known.first == entry; }, judge)
+      .second;
 }
 
 Handover FormulaKernels::handover_for(const FormulaCall& call, const CallPlan& plan,

@@ -39,6 +39,8 @@ class FormulaKernels {
   Choice choose(const FormulaCall& call, Device device, bool can_copy = true,
                 Saving* saving = nullptr) const;
   bool has_residuals(const Mask& needed) const { return residuals(needed).has_value(); }
+  // Whether that kernel may write its last outputs over those inputs, which never vary.
+  bool can_overwrite(const torch_ops_entry* entry, const std::vector<size_t>& inputs) const;
 
  private:
   struct Built {
@@ -72,6 +74,7 @@ class FormulaKernels {
   mutable GrowingList<WheelLookup> wheel_lookups_;
   mutable GrowingList<Cast> casts_;
   mutable GrowingList<std::pair<Mask, std::optional<SavedCounts>>> residuals_;
+  mutable GrowingList<std::pair<const torch_ops_entry*, bool>> overwriting_;
   mutable std::atomic<int> tailored_count_{0};
 };
 

@@ -117,6 +117,7 @@ class Binder {
     for_each_input([&](int input) { batch_rank = std::max(batch_rank, check_rank(input)); });
     binding_.batch.resize(batch_rank, Int(1));
     for_each_input([&](int input) { read_sizes(input); });
+    for (const SolvedSize& solved : signature_.solved) solve(solved);
     for_each_input([&](int input) { check_expressions(input); });
     binding_.outputs.resize(signature_.outputs.size());
     for (size_t k = 0; k < signature_.outputs.size(); ++k) {
@@ -183,6 +184,29 @@ class Binder {
                         "; named sizes must agree, and do not broadcast");
       }
     }
+  }
+
+  // The axis is offset + slope * the size. `check_expressions` finds a remainder.
+  void solve(const SolvedSize& solved) {
+    const TensorSpec& spec = signature_.inputs[solved.input];
+    const TensorInfo<Int>& input = inputs_[solved.input];
+    const SizeExpression& expression = spec.axes[solved.axis];
+    Int& size = binding_.sizes[solved.size];
+    const auto axis_with = [&](int64_t trial) {
+      size = Int(trial);
+      return evaluator()(spec, expression);
+    };
+    const Int offset = axis_with(0);
+    const auto slope = Rules::apply(Op::Sub, axis_with(1), offset);
+    const auto rest =
+        Rules::apply(Op::Sub, input.sizes[input.rank - spec.rank() + solved.axis], offset);
+    auto found = slope && rest ? Rules::apply(Op::FloorDiv, *rest, *slope) : std::nullopt;
+    if (!found || !Rules::expect_not_negative(*found)) {
+      throw CallError(describe(solved.input) + ", and no size " + signature_.sizes[solved.size] +
+                      " makes " + expression.text + " that long");
+    }
+    size = *std::move(found);
+    givers_[solved.size] = solved.input;
   }
 
   void check_expressions(int input) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "signature/shape_parser.h"
 
@@ -68,21 +69,64 @@ void name_tensors(Signature& signature, const std::vector<Parameter>& tensors) {
   }
 }
 
-// Every name that `user` needs must be a whole axis of an input that is there when `user` is.
+bool is_whole_axis(const TensorSpec& input, int64_t size) {
+  return std::any_of(input.axes.begin(), input.axes.end(), [=](const SizeExpression& axis) {
+    return axis.is(Op::Size) && axis.postfix[0].value == size;
+  });
+}
+
+bool is_given(const Signature& signature, int64_t size) {
+  const auto gives = [=](const TensorSpec& input) {
+    return !input.optional && is_whole_axis(input, size);
+  };
+  return any_input(signature, gives) ||
+         std::any_of(signature.solved.begin(), signature.solved.end(),
+                     [=](const SolvedSize& solved) { return solved.size == size; });
+}
+
+// The one name in `axis` that is not given yet, if it occurs once and is never divided.
+std::optional<int64_t> sole_unknown(const Signature& signature, const SizeExpression& axis) {
+  std::optional<int64_t> unknown;
+  std::vector<bool> holds_it;
+  for (const auto& [op, value] : axis.postfix) {
+    if (op <= Op::Attribute) {
+      holds_it.push_back(op == Op::Size && !is_given(signature, value));
+      if (holds_it.back() && std::exchange(unknown, value)) return std::nullopt;
+      continue;
+    }
+    const bool is_held = holds_it.back() || holds_it[holds_it.size() - 2];
+    if (is_held && op == Op::FloorDiv) return std::nullopt;
+    holds_it.pop_back();
+    holds_it.back() = is_held;
+  }
+  return unknown;
+}
+
+void solve_sizes(Signature& signature) {
+  for (size_t known = SIZE_MAX;
+       std::exchange(known, signature.solved.size()) != signature.solved.size();) {
+    for (int input = 0; input < static_cast<int>(signature.inputs.size()); ++input) {
+      const TensorSpec& spec = signature.inputs[input];
+      for (int axis = 0; !spec.optional && axis < spec.rank(); ++axis) {
+        if (const std::optional<int64_t> size = sole_unknown(signature, spec.axes[axis])) {
+          signature.solved.push_back({*size, input, axis});
+        }
+      }
+    }
+  }
+}
+
+// Every name that `user` needs must come from an input that is there when `user` is.
 void check_sizes_are_given(const Signature& signature, const TensorSpec& user) {
   for (const SizeExpression& expression : user.axes) {
     for (const SizeExpression::Term& term : expression.postfix) {
       if (term.op != Op::Size) continue;
-      const auto gives = [&](const TensorSpec& input) {
-        return (!input.optional || &input == &user) &&
-               std::any_of(input.axes.begin(), input.axes.end(), [&](const SizeExpression& axis) {
-                 return axis.is(Op::Size) && axis.postfix[0].value == term.value;
-               });
-      };
-      if (any_input(signature, gives)) continue;
-      throw std::invalid_argument(
-          "'" + user.name + "' has the size '" + signature.sizes[term.value] +
-          "', which no input gives; make it a whole axis of a required input, or an int parameter");
+      if (is_given(signature, term.value) || (user.optional && is_whole_axis(user, term.value)))
+        continue;
+      throw std::invalid_argument("'" + user.name + "' has the size '" +
+                                  signature.sizes[term.value] +
+                                  "', which no input gives; make it an int parameter, or the only "
+                                  "new name in an axis of a required input, with no //");
     }
   }
 }
@@ -145,6 +189,7 @@ Signature parse_signature(Declaration declaration) {
     describe_without_shapes(signature, tensors.size());
   }
   name_tensors(signature, tensors);
+  solve_sizes(signature);
   if (signature.has_shapes()) check_tensors(signature);
   return signature;
 }
@@ -155,7 +200,7 @@ void check_formula_signature(const Signature& signature) {
     require(type == ParameterType::Tensor ||
                 (type >= ParameterType::Float && type <= ParameterType::Bool),
             "a formula's parameters are tensors, float, int or bool, but '" + parameter.name +
-                "' is optional, a list or a string; use lib.kernel, or define two formulas");
+                "' is none of them; use lib.kernel, or a parameter for each item of a list");
   }
   for (const DType dtype : signature.declaration.dtypes) {
     require(is_floating(dtype), "a formula's dtypes= are floating ones, but it lists " +

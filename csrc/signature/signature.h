@@ -87,6 +87,13 @@ struct TensorSpec {
   int rank() const { return static_cast<int>(axes.size()); }
 };
 
+// A name that is no whole axis of any input, but is linear in this one, as n is in `2 * n + 1`.
+struct SolvedSize {
+  int64_t size;
+  int input;
+  int axis;
+};
+
 // Without shapes every tensor is described as `[...]`, and nothing is checked or promoted.
 struct Signature {
   Declaration declaration;
@@ -94,6 +101,7 @@ struct Signature {
   std::vector<Parameter> attributes;
   std::vector<TensorSpec> outputs;  // the `saved` ones too; may be empty if an input is mutated
   std::vector<std::string> sizes;   // in order of first appearance
+  std::vector<SolvedSize> solved;   // each needs only whole axes and those before it
   std::vector<std::string> groups;  // of tensors promoted together: "" (no prefix), then letters
 
   bool has_shapes() const { return declaration.shapes.has_value(); }

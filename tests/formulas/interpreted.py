@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from torch_ops._formula import trace
+from torch_ops._family.define import first_trace
+from torch_ops._family.recipe import Recipe
 
 INPUT = 0  # the kind of a derivative's input that is neither a gradient nor a tangent
 MOST_STEPS = 10**8
@@ -104,7 +105,8 @@ class Interpreted(torch.autograd.Function):
 
 
 def program_of(op, function, boundary=None):
-    program = trace(function, op._definition.signature, boundary).normalize()
+    recipe = Recipe(function, op._recipe.signature.shapes, boundary, op._recipe.dtypes, ())
+    program = first_trace(recipe)[1].program.normalize()
     stored = type(program).deserialize(program.serialize())
     assert stored.serialize() == program.serialize()
     return stored

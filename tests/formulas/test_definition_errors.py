@@ -33,16 +33,11 @@ UNTRACEABLE = [
     (lambda x, i, flag: len(x), "x.shape"),
     (lambda x, i, flag: list(x[i]), "shape string"),
     (lambda x, i, flag: x[i][0], "shape string"),
-    (lambda x, i, flag: 2 * x, "index it"),
-    (lambda x, i, flag: to.exp(x), "index it"),
-    (lambda x, i, flag: torch.exp(x), "index it"),
     (lambda x, i, flag: x[i / 2], ".long()"),
     (lambda x, i, flag: x[1.0], ".long()"),
     (lambda x, i, flag: x[flag], ".long()"),
-    (lambda x, i, flag: x[1:], "one element"),
-    (lambda x, i, flag: x[..., i], "none for the batch"),
     (lambda x, i, flag: x[i, i], "1 named axes, got 2"),
-    (lambda x, i, flag: x.__setitem__(i, 0), "to.scatter_add"),
+    (lambda x, i, flag: x.__setitem__(i, 0), "mutates="),
     (lambda x, i, flag: x[i] * WEIGHTS, "make it a parameter"),
     (lambda x, i, flag: WEIGHTS * x[i], "make it a parameter"),
     (lambda x, i, flag: WEIGHTS[0] + x[i], "make it a parameter"),
@@ -50,11 +45,13 @@ UNTRACEABLE = [
     (lambda x, i, flag: x[WEIGHTS.long()], "make it a parameter"),
     (lambda x, i, flag: np.ones(3) * x[i], "to.table"),
     (lambda x, i, flag: to.table(WEIGHTS), "tolist()"),
-    (lambda x, i, flag: to.table([x[0], 1]), "to.stage"),
-    (lambda x, i, flag: x[i] * 1j, "got complex"),
+    (lambda x, i, flag: x[i] * 1j > 0, "takes no complex"),
     (lambda x, i, flag: x[i] + None, "`return` missing"),
-    (lambda x, i, flag: torch.lgamma(x[i]), "no operation lgamma"),
-    (lambda x, i, flag: torch.round(x[i], decimals=1), "no keyword"),
+    (lambda x, i, flag: torch.sort(x), "no operation sort"),
+    (lambda x, i, flag: to.exp(x)[i / 2], ".long()"),
+    (lambda x, i, flag: to.sum(3, lambda k: x), "index it"),
+    (lambda x, i, flag: x[x > 0], "torch.where"),
+    (lambda x, i, flag: x[i] + torch.rand(()), "to.rand"),
     (lambda x, i, flag: to.where(x[i], 1, 0), "x != 0"),
     (lambda x, i, flag: -flag, "~"),
     (lambda x, i, flag: i**-1, ".float()"),
@@ -81,12 +78,12 @@ def test_untraceable_python_raises_at_the_users_line(body, remedy):
     assert (__file__, body.__code__.co_firstlineno) in [(f.filename, f.lineno) for f in frames]
 
 
-def test_an_unknown_method_lists_those_that_exist():
-    with pytest.raises(AttributeError, match="no `relu`.*clamp"):
+def test_an_unknown_method_names_a_similar_one():
+    with pytest.raises(AttributeError, match="no operation rellu.*there is relu"):
 
         @lib.formula
         def rectify(x):
-            return x.relu()
+            return x.rellu()
 
 
 def test_values_do_not_outlive_their_trace():
@@ -166,7 +163,7 @@ def strided(x):
     return to.sum(range(0, 4, 2), lambda k: x[k])
 
 
-def labelled(x, mode: str):
+def listed(x, modes: list[int]):
     return x
 
 
@@ -199,10 +196,9 @@ BAD_DEFINITIONS = [
     ("[n] -> [2, 2]", ragged, {}, "differ in length"),
     ("[n] -> [n]", enormous, {}, "int64"),
     ("[n] -> []", strided, {}, "step 1"),
-    ("[n] -> [n]", labelled, {}, "mode"),
+    ("[n] -> [n]", listed, {}, "modes"),
     ("[n] -> [n]", optional, {}, "x"),
     ("[n] -> [n]", variadic, {}, "xs"),
-    ("complex64[n] -> [n]", same, {}, "complex"),
     ("[n] -> [n], saved[n]", pair, {}, "saved"),
     ("[n] -> [n]", same, {"dtypes": [torch.int64]}, "int64"),
     ("[n] -> [n]", same, {"boundary": "wrap"}, '"circular"'),

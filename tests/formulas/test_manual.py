@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from tools.operator_table import operator_table
 from torch_ops._formula import language
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [
+    f"{n}.md" for n in ("formulas", "tensors", "options", "recurrences", "products", "symbolic")
+]
 
 
 def script_of(page):
@@ -16,7 +20,7 @@ def script_of(page):
     return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", ["formulas.md", "recurrences.md", "products.md", "symbolic.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_examples_print_what_they_say(page, capsys):
     if page == "symbolic.md":
         pytest.importorskip("pystencils")
@@ -27,6 +31,10 @@ def test_examples_print_what_they_say(page, capsys):
 
 
 def test_every_function_of_the_language_has_an_example():
-    scripts = "".join(map(script_of, ["formulas.md", "recurrences.md", "symbolic.md"]))
+    scripts = "".join(map(script_of, PAGES))
     used = re.findall(r"\bto\.(\w+)", scripts)
     assert {*language.__all__, "from_sympy"} <= set(used)
+
+
+def test_the_table_of_operators_is_up_to_date():
+    assert operator_table() in (DOCS / "tensors.md").read_text(), "run tools/operator_table.py"

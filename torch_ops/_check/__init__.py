@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .._op import Op
+from .._torch.dynamo import in_order
 from .example import Example
 from .gradients import check_gradients
 from .layouts import check_layouts
@@ -20,6 +21,11 @@ def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
     that require grad or, if none does and the operator has a backward, for every floating input.
     The arguments are left unchanged.
     """
+    if isinstance(op, Op) and (family := op._family) is not None:
+        values = in_order(family, args, kwargs)
+        member = family.member_for(values)
+        copies = [x.clone() if k in member.mutated else x for k, x in enumerate(values)]
+        op, args, kwargs = member.record.op, (*family.arguments_for(member, copies),), {}
     with torch.inference_mode(False), torch.enable_grad():
         example = Example.of(op, args, kwargs)
         check_layouts(example)

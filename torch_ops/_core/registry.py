@@ -92,6 +92,7 @@ class OperatorRecord:
 
 defining = threading.RLock()  # held while an operator's record changes
 operators: dict[str, OperatorRecord] = {}
+faces: dict[str, Any] = {}  # the `to.Op` of each name. That of a family has no record
 _definitions: dict[str, DefinitionRecord] = {}
 
 

@@ -7,9 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._core.loader import _C
-from .values import Operand, Value, term
+from .context import current_trace
+from .sizes import common
+from .tensors import Tensor, element
+from .values import Operand, Value, operate, term
 
-AxisBoundary = str | float | None
+Rule = str | float | None
+
+
+@dataclass(frozen=True)
+class Sides:
+    low: Rule
+    high: Rule
+
+
+AxisBoundary = Rule | Sides
 Boundary = AxisBoundary | Sequence[AxisBoundary]
 Shape = Operand | Sequence[Operand]
 
@@ -45,10 +57,18 @@ def ends_of(extents: Extents) -> list[Any]:
     return ends
 
 
+def rules_at_ends(boundary: Boundary) -> list[Rule]:
+    return [
+        end
+        for r in as_tuple(boundary)
+        for end in ((r.low, r.high) if isinstance(r, Sides) else [r])
+    ]
+
+
 def rules_of(boundary: Boundary, name: str, rank: int) -> list[Any]:
     """The rule on each named axis of the tensor `name`."""
     rules = as_tuple(boundary)
-    for rule in rules:
+    for rule in rules_at_ends(boundary):
         if rule is not None and not isinstance(rule, (str, numbers.Real)):
             raise TypeError(
                 f"a boundary is a name, a number or None, got {type(rule).__name__} for {name}"
@@ -74,24 +94,66 @@ def declaration(
     return name, sizes, rules_of(boundary, name, len(sizes))
 
 
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError:
+        return False
+    return True
+
+
 def require_arity(function: Any, count: int, expected: str, parameters: str) -> None:
     if not callable(function):
         example = f"lambda {parameters}".strip()
         raise TypeError(f"{expected}, as in `{example}: ...`, got {type(function).__name__}")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in functions have none
-        return
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        raise TypeError(f"{expected}, got one of {signature}") from None
+    if not _takes(function, count):
+        raise TypeError(f"{expected}, got one of {inspect.signature(function)}")
+
+
+def as_function(
+    function: Any, count: int, owner: str, last_size: Callable[[], Any] | None = None
+) -> Callable[..., Any]:
+    """`function`, which must take `count` indices.
+
+    Where there is a `last_size`, it may take one fewer and return that axis.
+    """
+    expected = f"{owner} needs a function of {count} {'index' if count == 1 else 'indices'}"
+    can_be_short = last_size is not None and count > 0 and callable(function)
+    if not (can_be_short and not _takes(function, count) and _takes(function, count - 1)):
+        require_arity(function, count, expected, ", ".join("ijklpqrstuvwxyza"[:count]))
+        return function  # type: ignore[no-any-return]
+
+    def whole(*index: Value) -> Any:
+        assert last_size is not None
+        row = function(*index[:-1])
+        if isinstance(row, Tensor) and len(row.shape) == 1:
+            common(last_size(), row.shape[0])
+            return element(row, index[-1:])
+        if not isinstance(row, (list, tuple)) or not row:
+            raise TypeError(f"{expected}, or one of {count - 1} that returns a list for the last")
+        common(last_size(), len(row))
+        return chosen(row, index[-1])
+
+    return whole
+
+
+def chosen(items: Sequence[Any], position: Any) -> Any:
+    """The item at a traced position, which is in range."""
+    result = items[-1]
+    for k in reversed(range(len(items) - 1)):
+        result = operate("where", position == k, items[k], result)
+    return result
 
 
 def of_indices(
-    function: Any, count: int, owner: str, convert: Callable[[Any], Any] = term
+    function: Callable[..., Any], convert: Callable[[Any], Any] = term
 ) -> Callable[[list[Any]], Any]:
-    """`function`, which must take `count` indices, as the builder calls it."""
-    expected = f"{owner} needs a function of {count} {'index' if count == 1 else 'indices'}"
-    require_arity(function, count, expected, ", ".join("ijklpqrstuvwxyza"[:count]))
-    return lambda nodes: convert(function(*map(Value, nodes)))
+    """`function` as the builder calls it."""
+
+    def body(nodes: list[Any]) -> Any:
+        with current_trace().inside([*map(Value, nodes)]):
+            return convert(function(*map(Value, nodes)))
+
+    return body

@@ -1,42 +1,48 @@
 """The functions of the formula language. They are documented in docs/formulas.md."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from .._core.loader import _C
 from .arguments import (
-    Boundary,
     Extent,
     Extents,
     Range,
-    Shape,
+    Rule,
+    Sides,
+    as_function,
     as_tuple,
-    declaration,
     ends_of,
     of_indices,
-    rules_of,
 )
+from .context import current_builder, current_trace
+from .parts import in_parts
+from .random import rand, randn
+from .stages import scatter_add, scatter_max, scatter_min, stage, table
 from .state import recurrence, scan
-from .values import Indexable, Operand, Value, clamp, current_builder, expose, operate, term
+from .values import Operand, Value, as_value, clamp, complex_value, known, operate, result_of, term
 
 __all__ = [
     "abs", "acos", "amax", "amin", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "clamp",
-    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "isnan", "log", "log1p", "maximum",
-    "minimum", "range", "recurrence", "round", "rsqrt", "scan", "scatter_add", "sigmoid", "sign",
-    "sin", "sinh", "sqrt", "stage", "sum", "table", "tan", "tanh", "where",
+    "cos", "cosh", "detach", "erf", "exp", "expm1", "floor", "isnan", "log", "log1p", "logsumexp",
+    "maximum", "mean", "minimum", "prod", "rand", "randn", "range", "recurrence", "round", "rsqrt",
+    "scan", "scatter_add", "scatter_max", "scatter_min", "sides", "sigmoid", "sign", "sin", "sinh",
+    "sqrt", "stage", "sum", "table", "tan", "tanh", "where",
 ]  # fmt: skip
 
-_MAX_AXES = 16
 
 Body = Callable[..., Operand]
 
 
-def _pointwise(name: str) -> Callable[[Operand], Value]:
-    def function(x: Operand) -> Value:
+def _pointwise(name: str) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
         return operate(name, x)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`torch.{name}` of one value in a formula."
+    function.__doc__ = f"`torch.{name}` of a value or a tensor in a formula."
     return function
 
 
@@ -49,22 +55,22 @@ asin, acos, atan = map(_pointwise, ("asin", "acos", "atan"))
 sinh, cosh, tanh = map(_pointwise, ("sinh", "cosh", "tanh"))
 
 
-def atan2(y: Operand, x: Operand) -> Value:
+def atan2(y: Any, x: Any) -> Any:
     """The angle of the point (x, y). At the origin both slopes are 0."""
     return operate("atan2", y, x)
 
 
-def minimum(a: Operand, b: Operand) -> Value:
+def minimum(a: Any, b: Any) -> Any:
     """The smaller value, or NaN if either is. A tie shares the gradient."""
     return operate("minimum", a, b)
 
 
-def maximum(a: Operand, b: Operand) -> Value:
+def maximum(a: Any, b: Any) -> Any:
     """The larger value, or NaN if either is. A tie shares the gradient."""
     return operate("maximum", a, b)
 
 
-def where(condition: Operand, a: Operand, b: Operand) -> Value:
+def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` if `condition`, else `b`. The other side raises nothing and adds to no derivative."""
     return operate("where", condition, a, b)
 
@@ -74,9 +80,22 @@ def range(start: Operand, stop: Operand | None = None) -> Range:
     return Range(0, start) if stop is None else Range(start, stop)
 
 
+def sides(low: Rule, high: Rule) -> Sides:
+    """A boundary with one rule below an axis, and another above it."""
+    return Sides(low, high)
+
+
 def _reduce(name: str, combine: _C.Combine, extents: Extents, function: Body) -> Value:
-    body = of_indices(function, len(as_tuple(extents)), f"to.{name}")
-    return Value(current_builder().reduce(combine, ends_of(extents), body))
+    function = as_function(function, len(as_tuple(extents)), f"to.{name}")
+    builder, ends = current_builder(), ends_of(extents)
+    nodes, dtype = in_parts(lambda part: builder.reduce(combine, ends, of_indices(function, part)))
+    if len(nodes) > 1 and combine != _C.Combine.add:
+        raise TypeError(f"complex numbers have no order, so no to.{name}: take abs of them")
+    return (
+        result_of(nodes[0], dtype)
+        if len(nodes) == 1
+        else complex_value(*(result_of(n, dtype) for n in nodes))
+    )
 
 
 def sum(extents: Extents, function: Body) -> Value:
@@ -99,7 +118,7 @@ def _position(name: str, extreme: _C.Combine, extent: Extent, function: Body) ->
         raise TypeError(
             f"to.{name} takes one extent: for two, use h * w and split the index with // and %"
         )
-    body = of_indices(function, 1, f"to.{name}")
+    body = of_indices(as_function(function, 1, f"to.{name}"))
     return Value(current_builder().position_of(extreme, ends_of(extent), body))
 
 
@@ -113,57 +132,49 @@ def argmin(extent: Extent, function: Body) -> Value:
     return _position("argmin", _C.Combine.min, extent, function)
 
 
-def stage(shape: Shape, function: Body, boundary: Boundary = None) -> Any:
-    """An intermediate tensor whose element at each index is `function` of that index."""
-    declared = declaration(function, "stage", shape, boundary)
-    body = of_indices(function, len(as_tuple(shape)), "to.stage")
-    return expose(current_builder().stage(*declared, body))
+def _ranges(extents: Extents) -> list[tuple[Any, Any]]:
+    ends = [end if isinstance(end, (int, float)) else known(Value(end)) for end in ends_of(extents)]
+    return list(zip(ends[::2], ends[1::2]))
 
 
-def _contribution(result: Any) -> list[Any]:
-    if not isinstance(result, (tuple, list)) or len(result) != 2:
+def mean(extents: Extents, function: Body) -> Value:
+    """The sum over the number of its terms. An empty mean is NaN."""
+    total = _reduce("mean", _C.Combine.add, extents, function)
+    counts = [maximum(stop - start, 0) for start, stop in _ranges(extents)]
+    average: Value = total / functools.reduce(operator.mul, counts, 1)
+    return average
+
+
+def prod(extents: Extents, function: Body) -> Value:
+    """The product of `function` over extents that no index or element changes. An empty one is 1."""
+    ranges = _ranges(extents)
+    function = as_function(function, len(ranges), "to.prod")
+    if not ranges:
+        return as_value(function())
+    start, stop = ranges[0]
+    count, rest = known(stop - start), tuple(Range(*ends) for ends in ranges[1:])
+    factor = lambda k: prod(rest, lambda *inner: function(start + k, *inner))
+    if not isinstance(count, int) and not term(count).is_static:
         raise TypeError(
-            "the function of to.scatter_add returns (indices, value), as in "
-            "`lambda k: ((row[k], column[k]), x[k])`"
+            "the extent of to.prod may use sizes and int attributes, but no index or element: "
+            "take the longest, and give to.where(k < stop, x[k], 1) as the factor"
         )
-    return [term(part) for part in (*as_tuple(result[0]), result[1])]
+
+    def partial(before: Any, k: Value) -> Any:
+        return before[k - 1] * factor(k)
+
+    # A running product has exact derivatives of every order, also at zeros.
+    product: Value = recurrence(count, partial, boundary=1)[count - 1 + as_value(0)]
+    return product
 
 
-def scatter_add(
-    shape: Shape | Indexable,
-    extents: Extents,
-    function: Callable[..., tuple[Any, Operand]],
-    boundary: Boundary = None,
-) -> Any:
-    """A stage of zeros, to which each point of the extents adds `(indices, value)`.
-
-    Given a tensor in place of the shape, it adds to a copy of that, which keeps its boundary.
-    """
-    if callable(shape):
-        raise TypeError("to.scatter_add cannot add to a function: give it a shape with to.stage")
-    name, sizes, rules = declaration(
-        function, "scatter", shape.shape if isinstance(shape, Indexable) else shape, boundary
-    )
-    body = of_indices(function, len(as_tuple(extents)), "to.scatter_add", _contribution)
-    builder, ends = current_builder(), ends_of(extents)
-    if isinstance(shape, Indexable):
-        rules = [] if boundary is None else rules
-        return expose(builder.scatter_onto(name, shape._tensor, rules, ends, body))
-    return expose(builder.scatter_add(name, sizes, rules, ends, body))
-
-
-def table(elements: Any, boundary: Boundary = None) -> Any:
-    """Constants from a nested list, indexed like an input."""
-    shape: list[int] = []
-    level = [elements]
-    while any(isinstance(item, (tuple, list)) for item in level):
-        shape.append(len(level[0]) if isinstance(level[0], (tuple, list)) else -1)
-        if any(not isinstance(row, (tuple, list)) or len(row) != shape[-1] for row in level):
-            raise ValueError(f"the rows of a table differ in length on axis {len(shape) - 1}")
-        if len(shape) > _MAX_AXES:
-            raise ValueError(f"a table has at most {_MAX_AXES} axes: merge some")
-        level = [item for row in level for item in row]
-    if any(isinstance(item, Value) for item in level):
-        raise TypeError("a table holds Python numbers: for traced values use to.stage or to.where")
-    rules = rules_of(boundary, "table", len(shape))
-    return expose(current_builder().table(shape, rules, [term(item) for item in level]))
+def logsumexp(extents: Extents, function: Body) -> Value:
+    """log(sum(exp(function))), with no overflow. A term of -inf has a gradient of 0."""
+    function = as_function(function, len(as_tuple(extents)), "to.logsumexp")
+    function = current_trace().repeatable(function)
+    has_terms = functools.reduce(operator.and_, [a < b for a, b in _ranges(extents)], True)
+    top = where(has_terms, operate("shift", amax(extents, function)), -math.inf)
+    shift = where(abs(top) == math.inf, 0.0, top)
+    total = sum(extents, lambda *k: exp(function(*k) - shift))
+    result: Value = where(top == -math.inf, -math.inf, log(total) + shift)
+    return result

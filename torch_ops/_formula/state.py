@@ -1,11 +1,27 @@
 """Loops that carry state. They are documented in docs/recurrences.md."""
 
+import functools
 import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .arguments import Boundary, Shape, as_tuple, declaration, of_indices, require_arity
-from .values import Indexable, Operand, Value, current_builder, expose, term
+import torch
+
+from .arguments import (
+    Boundary,
+    Shape,
+    as_function,
+    as_tuple,
+    declaration,
+    of_indices,
+    require_arity,
+    rules_at_ends,
+)
+from .context import Retrace, current_builder, current_trace
+from .parts import in_parts, part_at
+from .stages import exposed
+from .tensors import Storage, Tensor, as_traced, expose, storage_of
+from .values import Operand, Value, as_value, kind_of, term
 
 __all__ = ["recurrence", "scan"]
 
@@ -47,9 +63,21 @@ def _outline(tree: Any) -> str:
     return "None" if tree is None else "part"
 
 
-def _as_tensor(part: Any, role: str) -> Any:
-    if isinstance(part, Indexable):
-        return part._tensor
+def _code_of(function: Any) -> object:
+    return getattr(function, "__code__", type(function))
+
+
+def _turns_complex(loop: object) -> Retrace:
+    """A state's kind is needed before its step is traced, and known only afterwards."""
+    current_trace().findings.complex_loops.add(loop)
+    return Retrace()
+
+
+def _stored(part: Any, role: str) -> Storage:
+    if isinstance(part, torch.Tensor):
+        part = as_traced(part)
+    if isinstance(part, Tensor):
+        return storage_of(part)
     if callable(part):
         raise TypeError(
             f"{role} of to.scan is a value or a tensor, not a function: give it a shape with "
@@ -57,16 +85,38 @@ def _as_tensor(part: Any, role: str) -> Any:
         )
     if isinstance(part, dict):
         raise TypeError(f"{role} of to.scan cannot be a dict: use a tuple or a NamedTuple")
-    value = term(part)
-    return current_builder().stage("value", [], [], lambda _: value)
+    handles, dtype = in_parts(
+        lambda of: current_builder().stage("value", [], [], lambda _: of(part))
+    )
+    return Storage(handles, [], dtype)
 
 
-def _next_state(part: Any, before: Any) -> Any:
+def _as_complex(real: Storage) -> Storage:
+    zeros = current_builder().stage("zeros", real.handles[0].shape, real.rules, lambda _: 0.0)
+    return Storage([*real.handles, zeros], real.rules, real.dtype)
+
+
+def _next_state(part: Any, before: Storage) -> Storage:
     if not callable(part):
-        return _as_tensor(part, "a state")
-    rank = len(before.shape)
-    body = of_indices(part, rank, f"the {before.name} of to.scan")
-    return current_builder().stage(f"next_{before.name}", before.shape, [None] * rank, body)
+        return _stored(part, "a state")
+    name, shape = before.handles[0].name, before.handles[0].shape
+    function = as_function(part, len(shape), f"the {name} of to.scan", lambda: before.shape[-1])
+    rules = [None] * len(shape)
+    handles, dtype = in_parts(
+        lambda of: current_builder().stage(f"next_{name}", shape, rules, of_indices(function, of))
+    )
+    return Storage(handles, rules, dtype)
+
+
+def _handles(storages: list[Storage]) -> list[Any]:
+    return [handle for storage in storages for handle in storage.handles]
+
+
+def _alike(models: list[Storage], handles: Iterator[Any], steps: int = 0) -> list[Storage]:
+    return [
+        Storage([next(handles) for _ in m.handles], [*[None] * steps, *m.rules], m.dtype)
+        for m in models
+    ]
 
 
 def scan(
@@ -85,35 +135,49 @@ def scan(
     require_arity(step, 2, "to.scan needs a function of the step and the state", "t, state")
     if isinstance(steps, (tuple, list)):
         raise TypeError("to.scan takes a number of steps, such as x.shape[0], not a shape")
-    initial = [_as_tensor(part, "the initial state") for part in _leaves(init)]
-    record = None
+    trace = current_trace()
+    initial = [_stored(part, "the initial state") for part in _leaves(init)]
+    for k, storage in enumerate(initial):
+        if len(storage.handles) == 1 and (_code_of(step), k) in trace.findings.complex_loops:
+            initial[k] = _as_complex(storage)
+    record, records = None, []
 
-    def body(t: Any, states: list[Any]) -> list[Any]:
+    def body(t: Any, handles: list[Any]) -> list[Any]:
         nonlocal record
-        result = step(Value(t), _like(init, map(expose, states)))
-        if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise TypeError(
-                "the step of to.scan returns (state, record): with no record, `return state, None`"
-            )
-        state, record = result
-        if _outline(state) != _outline(init):
-            raise ValueError(
-                f"the state of to.scan starts as {_outline(init)}, but the step returns "
-                f"{_outline(state)} before its record"
-            )
-        tensors = [_next_state(part, before) for part, before in zip(_leaves(state), states)]
-        return tensors + [_as_tensor(part, "a record") for part in _leaves(record)]
+        states = _alike(initial, iter(handles))
+        with trace.inside([Value(t)], is_step=True):
+            result = step(Value(t), _like(init, map(expose, states)))
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
+                raise TypeError(
+                    "the step of to.scan returns (state, record): with no record, "
+                    "`return state, None`"
+                )
+            state, record = result
+            if _outline(state) != _outline(init):
+                raise ValueError(
+                    f"the state of to.scan starts as {_outline(init)}, but the step returns "
+                    f"{_outline(state)} before its record"
+                )
+            following = [_next_state(part, old) for part, old in zip(_leaves(state), states)]
+            for k, (new, old) in enumerate(zip(following, states)):
+                if len(new.handles) > len(old.handles):
+                    raise _turns_complex((_code_of(step), k))
+                following[k] = _as_complex(new) if len(new.handles) < len(old.handles) else new
+            records.extend(_stored(part, "a record") for part in _leaves(record))
+        return _handles(following + records)
 
-    tensors = current_builder().scan(
-        term(steps), initial, bool(reverse), _interval(checkpoint), body
+    handles = iter(
+        trace.builder.scan(
+            term(steps), _handles(initial), bool(reverse), _interval(checkpoint), body
+        )
     )
-    results = map(expose, tensors)
+    results = map(exposed, _alike(initial, handles) + _alike(records, handles, steps=1))
     return _like(init, results), _like(record, results)
 
 
 def _widest_number(boundary: Boundary) -> float:
     """A number of the type that the boundary gives."""
-    given = [term(rule) for rule in as_tuple(boundary) if isinstance(rule, numbers.Real)]
+    given = [term(rule) for rule in rules_at_ends(boundary) if isinstance(rule, numbers.Real)]
     if any(isinstance(number, float) for number in given):
         return 0.0
     return False if given and all(isinstance(number, bool) for number in given) else 0
@@ -141,20 +205,41 @@ def recurrence(
         f"to.recurrence needs a function of the stage and {rank} {indices}",
         ", ".join(["y", *"tijklpqrsuvwxzab"[:rank]]),
     )
+    trace = current_trace()
+    is_complex = _code_of(function) in trace.findings.complex_loops
+    dtype = None
+
+    def real_or_part(value: Any, last: Any) -> Any:
+        nonlocal dtype
+        if isinstance(value, (Value, complex)):
+            dtype = as_value(value)._content().dtype or dtype
+            if not is_complex and kind_of(as_value(value)) == "complex":
+                raise _turns_complex(_code_of(function))
+        return part_at(value, last) if is_complex else value
+
     outside: Any
     if callable(boundary):
-        outside, boundary = of_indices(boundary, rank, "the boundary of to.recurrence"), "zeros"
+        start = as_function(boundary, rank, "the boundary of to.recurrence")
+        outside = of_indices(lambda *i: real_or_part(start(*i[:rank]), i[-1]))
+        boundary = "zeros"
     elif any(isinstance(rule, Value) for rule in as_tuple(boundary)):
         raise TypeError("to start from a traced value, give a function: `boundary=lambda t: x[0]`")
     else:
-        outside = _widest_number(boundary)
-
-    def body(stage: Any, cell: list[Any]) -> Any:
-        return term(function(Indexable(stage), *map(Value, cell)))
-
+        outside = 0.0 if is_complex else _widest_number(boundary)
     name, sizes, rules = declaration(function, "recurrence", shape, boundary)
-    return expose(
-        current_builder().recurrence(
-            name, sizes, rules, outside, bool(reverse), _interval(checkpoint), body
-        )
+
+    def body(own: Any, cell: list[Any]) -> Any:
+        stage = expose(Storage([own], rules, None, is_complex))
+        element = of_indices(functools.partial(function, stage), lambda value: value)
+        return term(real_or_part(element(cell[:rank]), Value(cell[-1])))
+
+    handle = trace.builder.recurrence(
+        name,
+        sizes + [2] * is_complex,
+        rules + [None] * is_complex,
+        outside,
+        bool(reverse),
+        _interval(checkpoint),
+        body,
     )
+    return exposed(Storage([handle], rules, dtype, is_complex))

@@ -6,16 +6,19 @@ while its modules move. So nothing here imports it.
 
 import enum
 import inspect
+import itertools
 import keyword
 import math
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 from sympy.codegen.ast import Assignment, AugmentedAssignment
 
+from .._core.origin import users_frame
 from .._formula import language as to
 from .._formula.values import Value, operate
 from .expressions import Conversion, Converter
@@ -157,7 +160,7 @@ def _by_name(things: Any) -> list[Any]:
 class _Kernel:
     """What the assignments read and write."""
 
-    def __init__(self, assignments: Any) -> None:
+    def __init__(self, assignments: Any, tensors: Iterable[Any]) -> None:
         self.equations = list(_equations(assignments))
         assigned: dict[Any, None] = {}
         free: list[Any] = []
@@ -184,7 +187,31 @@ class _Kernel:
             and leaf not in self.size_axes
             and not _COUNTER.fullmatch(leaf.name)
         )
+        listed = [tensors] if isinstance(tensors, (str, sympy.Symbol)) else tensors
+        self.tensors = {str(getattr(symbol, "name", symbol)) for symbol in listed}
+        if unknown := self.tensors - {symbol.name for symbol in self.attributes}:
+            names = ", ".join(symbol.name for symbol in self.attributes) or "none"
+            raise ValueError(f"tensors= names {unknown.pop()!r}, but the free symbols are {names}")
         self._check_writes()
+        self._warn_of_sweeps([leaf for leaf in free if isinstance(leaf, _Access)])
+
+    def _warn_of_sweeps(self, reads: list[_Access]) -> None:
+        for read, write in itertools.product(reads, self.writes):
+            is_fixed = all(index.is_Integer for index in read.component)
+            may_meet = read.field == write.field and (
+                read.component == write.component or not is_fixed
+            )
+            if may_meet and read.offsets != write.offsets:
+                frame = users_frame()
+                warnings.warn_explicit(
+                    f"{read.field.name} is written, and read at a neighbour. pystencils would sweep "
+                    "in place, as Gauss-Seidel does, but this operator reads only the old values, "
+                    "as Jacobi does. To say that this is meant, write to another field",
+                    UserWarning,
+                    frame.f_code.co_filename,
+                    frame.f_lineno,
+                )
+                return
 
     def _common_grid(self) -> list[int | None]:
         if len({len(field.grid) for field in self.fields}) > 1:
@@ -214,6 +241,8 @@ class _Kernel:
         for symbol in self.attributes:
             dtype = _dtype_name(getattr(symbol, "dtype", None))
             annotation = int if symbol.is_integer and not dtype else _python_type(dtype)
+            if symbol.name in self.tensors:
+                annotation = inspect.Parameter.empty
             parameters.append(
                 inspect.Parameter(_identifier(symbol.name), kind, annotation=annotation)
             )
@@ -225,13 +254,12 @@ class _Kernel:
             stem += "_"
         grid = [f"{stem}{axis}" if size is None else size for axis, size in enumerate(self.grid)]
         batch = ["..."] if self.inputs else []
-        return " -> ".join(
-            ", ".join(
-                f"{field.dtype}[{', '.join(map(str, [*batch, *grid, *field.components]))}]"
-                for field in side
-            )
+        inputs, outputs = (
+            [f"{f.dtype}[{', '.join(map(str, [*batch, *grid, *f.components]))}]" for f in side]
             for side in (self.inputs, self.outputs)
         )
+        inputs += [f"[{''.join(batch)}]"] * len(self.tensors)
+        return f"{', '.join(inputs)} -> {', '.join(outputs)}"
 
 
 class _Cell(Converter):
@@ -317,8 +345,10 @@ def _rule_for(boundary: Any, field: _Field, rank: int) -> Any:
     return rules + (None,) * (rank - len(rules))
 
 
-def define(library: Any, name: str, assignments: Any, boundary: Any, layout: Any) -> Any:
-    kernel = _Kernel(assignments)
+def define(
+    library: Any, name: str, assignments: Any, boundary: Any, layout: Any, tensors: Iterable[Any]
+) -> Any:
+    kernel = _Kernel(assignments, tensors)
     names = [field.name for field in kernel.fields]
     for key in boundary if isinstance(boundary, Mapping) else ():
         if key not in names:

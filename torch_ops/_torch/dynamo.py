@@ -1,7 +1,7 @@
 """A call of an operator as Dynamo traces it."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -37,8 +37,8 @@ class Parameters:
         }
 
 
-def _arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments for `torch.ops`, in order. An eager call does the same in C++."""
+def in_order(parameters: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """An argument for each of `parameters.names`."""
     rest = parameters.names[len(args) :]
     given = {**parameters.defaults, **kwargs}
     if (
@@ -47,7 +47,12 @@ def _arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
         or any(name not in given for name in rest)
     ):
         raise RuntimeError(f"{parameters.location}expected {', '.join(parameters.names)}")
-    values = [*args, *(given[name] for name in rest)]
+    return [*args, *(given[name] for name in rest)]
+
+
+def _arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments for `torch.ops`, in order. An eager call does the same in C++."""
+    values = in_order(parameters, args, kwargs)
     for position, kind in enumerate(parameters.types):
         value = values[position]
         if kind == "Float" and isinstance(value, torch.Tensor):
@@ -60,33 +65,33 @@ def _arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
     return values
 
 
-def _varies(value: Any) -> bool:
+def varies(value: Any) -> bool:
     """Whether it is a float that Dynamo has made symbolic, having seen it change."""
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
     return isinstance(value, float) and not has_static_value(value)
 
 
-def _as_tensor(value: float) -> torch.Tensor:
+def as_tensor(value: float) -> torch.Tensor:
     # Arithmetic is the one use of a symbolic float that PyTorch keeps symbolic.
     return torch.ones((), dtype=torch.float64, device="cpu") * value
 
 
-def _fixed(value: Any) -> Any:
+def fixed(value: Any) -> Any:
     """Recompiles for each value. Left alone, a float that was computed would go stale."""
     from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-    return guard_scalar(value) if _varies(value) else value
+    return guard_scalar(value) if varies(value) else value
 
 
 def _number_as_tensor(parameters: Parameters, values: list[Any], position: int) -> Any:
     value = values[position]
     tensors = [other if isinstance(other, torch.Tensor) else None for other in values]
     arguments = (parameters.registered_name, position, tensors)
-    if not _varies(value):
+    if not varies(value):
         return torch.ops.torch_ops.number(value, *arguments)
     like = torch.ops.torch_ops.number(1.0, *arguments)
-    return _as_tensor(value).to(like)
+    return as_tensor(value).to(like)
 
 
 def _can_pass_float_tensors(parameters: Parameters, values: list[Any]) -> bool:
@@ -103,9 +108,9 @@ def call(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) ->
     """`op(*args, **kwargs)`, as Dynamo traces it."""
     values = _arrange(parameters, args, kwargs)
     kinds = parameters.types
-    values = [[_fixed(x) for x in v] if k == "FloatList" else v for k, v in zip(kinds, values)]
-    if any(_varies(value) for value in values) and _can_pass_float_tensors(parameters, values):
+    values = [[fixed(x) for x in v] if k == "FloatList" else v for k, v in zip(kinds, values)]
+    if any(varies(value) for value in values) and _can_pass_float_tensors(parameters, values):
         assert parameters.with_float_tensors is not None
-        values = [_as_tensor(v) if k == "Float" else v for k, v in zip(kinds, values)]
+        values = [as_tensor(v) if k == "Float" else v for k, v in zip(kinds, values)]
         return parameters.with_float_tensors(*values)
-    return parameters.overload(*[_fixed(value) for value in values])
+    return parameters.overload(*[fixed(value) for value in values])

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._core.registry import operators
+from .._core.registry import faces
 
 
 def _is_differentiable(tensor: torch.Tensor) -> bool:
@@ -22,14 +22,12 @@ def make_function(name: str) -> Any:
         @classmethod
         def apply(cls, /, *args: Any, **kwargs: Any) -> Any:
             return (
-                operators[name].op(*args, **kwargs)
-                if cls is Function
-                else super().apply(*args, **kwargs)
+                faces[name](*args, **kwargs) if cls is Function else super().apply(*args, **kwargs)
             )
 
         @staticmethod
         def forward(*args: Any) -> Any:
-            return operators[name].op(*args)
+            return faces[name](*args)
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -43,7 +41,7 @@ def make_function(name: str) -> Any:
             real: list[int] = []
 
             def run(given: dict[int, Any]) -> list[Any]:
-                result = operators[name].op(*[given.get(k, x) for k, x in enumerate(args)])
+                result = faces[name](*[given.get(k, x) for k, x in enumerate(args)])
                 outputs = result if isinstance(result, tuple) else (result,)
                 real.extend([k for k, y in enumerate(outputs) if _is_differentiable(y)])
                 return [outputs[k] for k in real]

@@ -18,10 +18,15 @@ def forget_graphs_of(changed: OperatorRecord) -> None:
     has_python = changed.python_backward is not None or changed.fake is not None
     changed.nonce = uuid.uuid4().hex if has_python else ""
     if changed.is_in_graph:
-        for record in list(operators.values()):
-            record.is_in_graph = False
-        if "torch._dynamo" in sys.modules:
-            torch.compiler.reset()
+        forget_graphs()
+
+
+def forget_graphs() -> None:
+    records = [record for record in list(operators.values()) if record.is_in_graph]
+    for record in records:
+        record.is_in_graph = False
+    if records and "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 @functools.cache

@@ -92,6 +92,9 @@ struct Call {
   c10::SmallVector<c10::IValue, 2> attributes;  // torch.compile may give a float as a tensor
   std::optional<Frame> frame;                   // never without shapes
   Residuals* residuals = nullptr;
+  // The inputs that the caller will copy a formula's last outputs into. Where it is safe, the
+  // kernel writes there at once, and those outputs are the inputs themselves.
+  const std::vector<size_t>* overwritten = nullptr;
 };
 
 [[noreturn]] void raise(const Function& function, std::string_view message);

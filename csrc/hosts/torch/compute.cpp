@@ -84,7 +84,7 @@ TensorLists compute_in_place(Call& call) {
   for (c10::IValue& attribute : call.attributes) {
     if (attribute.isTensor()) attribute = attribute.toTensor().item<double>();
   }
-  if (function.mutates()) check_overlaps(call);
+  if (function.mutates() || call.overwritten != nullptr) check_overlaps(call);
   const SerialIfForked serial;
   const auto run = [&] {
     return naming_errors(function, [&] {
@@ -114,7 +114,10 @@ TensorLists compute(Call& call) {
 void check_overlaps(const Call& call) {
   const Function& function = *call.function;
   for (size_t k = 0; k < call.inputs.size(); ++k) {
-    if (!function.specs()[k]->mutated || !call.inputs[k][0].defined()) continue;
+    const bool is_written = function.specs()[k]->mutated ||
+                            (call.overwritten != nullptr &&
+                             std::count(call.overwritten->begin(), call.overwritten->end(), k) > 0);
+    if (!is_written || !call.inputs[k][0].defined()) continue;
     const at::Tensor& written = call.inputs[k][0];
     const auto refuse = [&](const std::string& what) {
       raise(function, "'" + function.specs()[k]->name + "' is written in place, but " + what +

@@ -12,7 +12,7 @@ TensorLists compute_in_place(Call& call);
 TensorLists compute(Call& call);
 
 // Raises if a mutated input overlaps itself, or partly overlaps another argument.
-void check_overlaps(const Call& call);
+void check_overlaps(const Call& call);  // counts those that are `overwritten` too
 
 // A wheel's kernel for `function`, which is the call's formula or one of its derivatives, in the
 // call's dtypes. Null if no wheel has it.

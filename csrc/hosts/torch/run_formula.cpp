@@ -1,5 +1,7 @@
 // Carries out a formula's call plan on PyTorch's tensors.
 #include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "hosts/torch/compute.h"
 #include "hosts/torch/launch.h"
@@ -34,6 +36,34 @@ at::Tensor without_repeats(at::Tensor input, const StandIn& stand_in) {
   return input;
 }
 
+bool shares_memory(const at::Tensor& tensor, const at::Tensor& other) {
+  return other.has_storage() && tensor.is_alias_of(other) &&
+         at::get_overlap_status(tensor, other) != at::MemOverlapStatus::No;
+}
+
+bool can_overwrite(const Call& call, const CallPlan& plan, const torch_ops_entry* entry) {
+  if (call.overwritten == nullptr || entry == nullptr) return false;
+  const Frame& frame = *call.frame;
+  const Tensors& inputs = call.inputs.flat;
+  size_t output = frame.outputs.size() - call.overwritten->size();
+  for (const size_t position : *call.overwritten) {
+    const at::Tensor& tensor = inputs[position];
+    bool fits = plan.stand_in_for(position) == nullptr &&
+                plan.stand_in_for(inputs.size() + output) == nullptr &&
+                tensor.sym_sizes() == view_of(frame.outputs[output]) &&
+                tensor.scalar_type() == to_scalar_type(frame.output_dtypes[output]);
+    for (int64_t axis = 0; fits && axis < tensor.dim(); ++axis) {
+      fits = tensor.size(axis) == 1 || tensor.stride(axis) == plan.output_strides[output][axis];
+    }
+    for (size_t other = 0; fits && other < inputs.size(); ++other) {
+      fits = other == position || !shares_memory(tensor, inputs[other]);
+    }
+    if (!fits) return false;
+    ++output;
+  }
+  return call.function->formula_kernels().can_overwrite(entry, *call.overwritten);
+}
+
 }  // namespace
 
 TensorLists run_formula(const Call& call, at::Device device) {
@@ -46,7 +76,14 @@ TensorLists run_formula(const Call& call, at::Device device) {
   const size_t input_count = function.input_count();
 
   TensorLists outputs;
+  const size_t fresh =
+      output_sizes.size() - (can_overwrite(call, plan, entry) ? call.overwritten->size() : 0);
   for (size_t k = 0; k < output_sizes.size(); ++k) {
+    if (k >= fresh) {
+      outputs.flat.push_back(call.inputs.flat[(*call.overwritten)[k - fresh]]);
+      torch::autograd::impl::bump_version(outputs.flat.back());
+      continue;
+    }
     outputs.flat.push_back(allocate(function, view_of(output_sizes[k]),
                                     view_of(plan.output_strides[k]), frame.output_dtypes[k],
                                     device));

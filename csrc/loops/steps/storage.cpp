@@ -6,6 +6,7 @@
 #include "ir/print.h"
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/lower.h"
 #include "loops/steps/steps.h"
 
 namespace torch_ops {
@@ -92,6 +93,8 @@ void widen_totals(Program& program, const Variant& variant) {
 
 std::string describe_memory(const Program& program) {
   Program lowered = clone(program);
+  drop_hints(lowered);
+  order_stores(lowered);
   form_loops(lowered);
   order_stores(lowered);
   std::set<int64_t> listed;

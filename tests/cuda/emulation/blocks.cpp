@@ -208,6 +208,13 @@ ATOMIC_ADD(float)
 ATOMIC_ADD(double)
 ATOMIC_ADD(unsigned long long)
 
+#define ATOMIC_CAS(T)                                                                      \
+  T atomicCAS(T* p, T expected, T value) {                                                 \
+    return emulation::atomically(p, [=](T old) { return old == expected ? value : old; }); \
+  }
+ATOMIC_CAS(unsigned)
+ATOMIC_CAS(unsigned long long)
+
 int atomicExch(int* p, int value) {
   return emulation::atomically(p, [=](int) { return value; });
 }

@@ -80,6 +80,9 @@ void __syncthreads();
 float atomicAdd(float* p, float value);
 double atomicAdd(double* p, double value);
 unsigned long long atomicAdd(unsigned long long* p, unsigned long long value);
+unsigned atomicCAS(unsigned* p, unsigned expected, unsigned value);
+unsigned long long atomicCAS(unsigned long long* p, unsigned long long expected,
+                             unsigned long long value);
 int atomicExch(int* p, int value);
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t error);

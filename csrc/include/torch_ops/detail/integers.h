@@ -48,6 +48,19 @@ TORCH_OPS_HOST_DEVICE inline int64_t pow(int64_t base, int64_t exponent) {
   return result;
 }
 
+// The hash of SplitMix64, for one unsigned integer or a vector of them.
+template <class Bits>
+TORCH_OPS_SCALAR Bits mixed(Bits z) {
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
+  return z ^ (z >> 31);
+}
+
+TORCH_OPS_SCALAR int64_t mix(int64_t x) { return static_cast<int64_t>(mixed<uint64_t>(x)); }
+TORCH_OPS_SCALAR int64_t top_bits(int64_t x) {
+  return static_cast<int64_t>(static_cast<uint64_t>(x) >> 40);
+}
+
 TORCH_OPS_SCALAR bool in_range(int64_t index, int64_t size) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(maximum(size, 0));
 }
@@ -105,4 +118,4 @@ TORCH_OPS_SCALAR int64_t to_int(T x) {
   using integers::abs, integers::sign, integers::minimum, integers::maximum, integers::fma,    \
       integers::floor_div, integers::floor_mod, integers::pow, integers::in_range,             \
       integers::clamp_index, integers::wrap_index, integers::reflect_index, integers::to_real, \
-      integers::to_int
+      integers::to_int, integers::mix, integers::top_bits

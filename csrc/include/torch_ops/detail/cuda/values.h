@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include <torch_ops/detail/integers.h>
+#include <torch_ops/detail/rounding.h>
 #include <torch_ops/half.h>
 
 #define TORCH_OPS_ANYWHERE __host__ __device__ __forceinline__
@@ -17,6 +18,7 @@ namespace torch_ops::detail::cuda {
 
 TORCH_OPS_USING_INTEGERS;
 using integers::times;
+using rounding::to_float32, rounding::to_float16, rounding::to_bfloat16;
 
 template <class T>
 using IfReal = std::enable_if_t<std::is_floating_point_v<T>, T>;
@@ -193,13 +195,28 @@ struct Add {
     }
   }
 };
-struct Max {
+// The extreme of what the element holds and `value`. CUDA has no such atomic for reals.
+template <class Extreme>
+struct BySwapping {
+  template <class T>
+  static TORCH_OPS_DEVICE void atomic(T* p, T value) {
+    // NOLINTNEXTLINE(google-runtime-int): the type of CUDA's overload
+    using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+    for (Word guess = 0;;) {
+      const auto wanted = with_bits_of<Word>(Extreme::of(with_bits_of<T>(guess), value));
+      const Word found = atomicCAS(reinterpret_cast<Word*>(p), guess, wanted);
+      if (found == guess) return;
+      guess = found;
+    }
+  }
+};
+struct Max : BySwapping<Max> {
   template <class T>
   static TORCH_OPS_DEVICE T of(T a, T b) {
     return maximum(a, b);
   }
 };
-struct Min {
+struct Min : BySwapping<Min> {
   template <class T>
   static TORCH_OPS_DEVICE T of(T a, T b) {
     return minimum(a, b);

@@ -89,6 +89,15 @@ TORCH_OPS_INLINE Ints<L> sign(const IntPack<L, R...>& x) {
   return {{native::Integers((x.reg[R] < 0) - (x.reg[R] > 0))...}};
 }
 
+template <class L, int... R>
+TORCH_OPS_INLINE Ints<L> mix(const IntPack<L, R...>& x) {
+  return {{native::Integers(integers::mixed(native::Bits<native::Integers>(x.reg[R])))...}};
+}
+template <class L, int... R>
+TORCH_OPS_INLINE Ints<L> top_bits(const IntPack<L, R...>& x) {
+  return {{native::Integers(native::Bits<native::Integers>(x.reg[R]) >> 40)...}};
+}
+
 #define TORCH_OPS_BINARY(name, function)                                                \
   template <class L, int... R>                                                          \
   TORCH_OPS_INLINE Ints<L> name(const IntPack<L, R...>& a, const IntPack<L, R...>& b) { \

@@ -67,6 +67,40 @@ TORCH_OPS_OUTLINE V floor_div(V a, V b) {
   return blend(b == 0, a / b, blend(quotient == 0, flip_sign(V{}, a / b), whole));
 }
 
+// The nearest number with so many bits of fraction, whose normal numbers start at `least`.
+template <int Fraction, class V>
+TORCH_OPS_INLINE V shortened(V x, double least, double largest) {
+  constexpr int dropped = kMantissaBits<V> - Fraction;
+  constexpr auto half = Element<Bits<V>>{1} << (dropped - 1);
+  const V size = abs(x);
+  const auto bits = Bits<V>(size);
+  const V normal = V((bits + (half - 1) + (bits >> dropped & 1)) >> dropped << dropped);
+  const auto shifter = static_cast<Element<V>>(least * 2 * half);
+  V nearest = blend(size < static_cast<Element<V>>(least), size + shifter - shifter, normal);
+  nearest = blend(nearest > static_cast<Element<V>>(largest), fill<V>(kInfinity<V>), nearest);
+  return blend(x == x, flip_sign(nearest, x), x);
+}
+
+template <class V>
+TORCH_OPS_INLINE V to_float32(V x) {
+  if constexpr (kSingle<V>) {
+    return x;
+  } else {
+    return shortened<23>(x, 0x1p-126, 0x1.fffffep127);
+  }
+}
+
+// As in PyTorch, a double goes by way of float32.
+template <class V>
+TORCH_OPS_INLINE V to_float16(V x) {
+  return shortened<10>(to_float32(x), 0x1p-14, 65504);
+}
+
+template <class V>
+TORCH_OPS_INLINE V to_bfloat16(V x) {
+  return shortened<7>(to_float32(x), 0x1p-126, 0x1.fep127);
+}
+
 }  // namespace native
 
 // A scalar goes through a whole register, so it cannot differ from a lane.
@@ -101,6 +135,9 @@ TORCH_OPS_UNARY(erf)
 TORCH_OPS_UNARY(floor)
 TORCH_OPS_UNARY(ceil)
 TORCH_OPS_UNARY(round)
+TORCH_OPS_UNARY(to_float32)
+TORCH_OPS_UNARY(to_float16)
+TORCH_OPS_UNARY(to_bfloat16)
 #undef TORCH_OPS_UNARY
 
 #define TORCH_OPS_BINARY(name)                                                                   \

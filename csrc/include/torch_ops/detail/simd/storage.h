@@ -33,7 +33,7 @@ TORCH_OPS_INLINE Raw<float, kLanes<V>> to_sticky_float(V x) {
 }
 
 template <class V>
-TORCH_OPS_INLINE Raw<uint16_t, kLanes<V>> to_bfloat16(V x) {
+TORCH_OPS_INLINE Raw<uint16_t, kLanes<V>> bfloat16_bits(V x) {
   const Bits<V> bits = Bits<V>(x);
   const Bits<V> nearest = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   return convert(To<uint16_t>{}, blend(x != x, fill<Bits<V>>(0x7fc0), nearest));
@@ -73,7 +73,7 @@ TORCH_OPS_INLINE void encode(V v, Raw<Stored<S>, kLanes<V>>& lanes) {
   } else if constexpr (std::is_same_v<S, Half>) {
     lanes = to_half(v);
   } else if constexpr (std::is_same_v<S, BFloat16>) {
-    lanes = to_bfloat16(v);
+    lanes = bfloat16_bits(v);
   } else if constexpr (std::is_same_v<S, bool>) {
     lanes = convert(To<uint8_t>{}, Signed<V>(v != 0) & 1);
   } else if constexpr (std::is_floating_point_v<E> && !kFloating<S>) {

@@ -1,0 +1,61 @@
+"""Calls that no `__torch_function__` sees. They are wrapped while any formula is being traced."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils._device import _device_constructors
+
+from .._formula.context import active_trace, current_trace
+from .._formula.values import Traced
+from .trees import leaves
+
+# PyTorch's parser rejects `zeros(n, 3)` with a traced `n` before it looks for an override.
+_MAKERS = {name: getattr(torch, name) for name in ("zeros", "ones", "empty", "rand", "randn")}
+# `Function.apply` ends in `super().apply`, so this also sees one that was looked up earlier.
+_FUNCTION_BASE: Any = torch.autograd.Function.__mro__[1]
+
+_lock = threading.Lock()
+_traces = 0
+
+
+def _has_traced(arguments: Any) -> bool:
+    return active_trace() is not None and any(isinstance(x, Traced) for x in leaves(arguments))
+
+
+def _maker(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def make(*sizes: Any, **options: Any) -> Any:
+        if _has_traced(sizes):
+            return current_trace().table.call(original, sizes, options)
+        return original(*sizes, **options)
+
+    return make
+
+
+def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    if active_trace() is not None and current_trace().table.is_traced((args, kwargs)):
+        return current_trace().table.call(cls, args, kwargs)
+    return super(_FUNCTION_BASE, cls).apply(*args, **kwargs)
+
+
+@contextmanager
+def hooked() -> Iterator[None]:
+    global _traces
+    with _lock:
+        _traces += 1
+        if _traces == 1:
+            _device_constructors()  # caches the makers, and must not get the wrappers
+            vars(torch).update({name: _maker(maker) for name, maker in _MAKERS.items()})
+            _FUNCTION_BASE.apply = classmethod(_apply)
+    try:
+        yield
+    finally:
+        with _lock:
+            _traces -= 1
+            if _traces == 0:
+                vars(torch).update(_MAKERS)
+                del _FUNCTION_BASE.apply
