@@ -18,6 +18,16 @@ std::string across_lanes(Combine combine, const std::string& lanes) {
   return (combine == Combine::Max ? "reduce_max(" : "reduce_min(") + lanes + ")";
 }
 
+namespace {
+
+std::string scatter_function(Combine combine) {
+  if (combine == Combine::Set) return "scatter";
+  if (combine == Combine::Add) return "scatter_add";
+  return combine == Combine::Max ? "scatter_extreme<true>" : "scatter_extreme<false>";
+}
+
+}  // namespace
+
 Type StoreWriter::type_of(const Write& write) const {
   return values_.glossary().program.buffers[write.buffer].type;
 }
@@ -156,9 +166,9 @@ void StoreWriter::write_lanes(const Write& write, const std::string& value) {
   const bool may_meet = !step || !step.is_constant() || step.is_constant(0);
   const bool adds_wide = is_wide(write) && !assigns;
   if (adds_wide && step && step.is_constant(1)) return add_to_wide(write, value);
-  if (!step || adds_wide || (may_meet && write.combine == Combine::Add)) {
+  if (!step || adds_wide || (may_meet && !assigns)) {
     if (mask.empty()) mask = "splat<L>(true)";
-    values_.line(std::string(assigns ? "scatter(" : "scatter_add(") +
+    values_.line(scatter_function(write.combine) + "(" +
                  join({values_.lane_addresses(write.buffer, write.indices[0]), value, mask}) +
                  ");");
     return;

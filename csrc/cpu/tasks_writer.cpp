@@ -163,12 +163,11 @@ std::string spell_extent(Value value, const Glossary& glossary) {
   if (value.kind() == Kind::Step) return step_name(value.integer());
   if (value.operands().empty()) return glossary.arguments.at(value);
   std::vector<std::string> operands;
-  for (const Value operand : value.operands()) {
-    const std::string text = spell_extent(operand, glossary);
-    operands.push_back(operand.operands().empty() ? text : "(" + text + ")");
-  }
-  return value.kind() == Kind::Affine ? spell_sum(value, operands)
-                                      : spell(value.prim(), value.type(), operands);
+  for (const Value operand : value.operands()) operands.push_back(spell_extent(operand, glossary));
+  const std::string text = value.kind() == Kind::Affine
+                               ? spell_sum(value, operands)
+                               : spell(value.prim(), value.type(), operands);
+  return "(" + text + ")";  // so that it can stand beside any operator
 }
 
 std::string declare_view(int64_t view, const Glossary& glossary) {

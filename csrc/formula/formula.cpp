@@ -320,8 +320,14 @@ Indexable Formula::scatter(Combine combine, const std::string& name, const Value
   const Indexable stage = declare_stage(name, shape, std::move(boundaries));
   Store store = scatter_store(stage, extents, body);
   store.combine = combine;
-  if (combine != Combine::Add) store.value = apply(Prim::Detach, {store.value});
-  return add_stage(stage, {std::move(store)});
+  if (combine == Combine::Add) return add_stage(stage, {std::move(store)});
+  store.value = apply(Prim::Detach, {store.value});
+  // To every pass, an element that no store reaches is zero.
+  const Loop loop(*this, extents_over(stage.shape));
+  Store start = program_.assignment(kNoBuffer, loop.variables(),
+                                    identity(*program_.graph, combine, store.value.type()));
+  start.combine = combine;
+  return add_stage(stage, {std::move(start), std::move(store)});
 }
 
 // The assignment of the tensor's elements to a buffer that is yet to be named.

@@ -341,6 +341,22 @@ def test_an_interrupt_stops_a_long_loop(name):
     assert torch.equal(op(u, 1), expected)
 
 
+def test_forward_mode_of_a_short_scan_inside_a_scan():
+    """The inner loop is shorter than its ring of states, so a slot's number is a plain sum."""
+
+    @lib.formula("[d] -> [2, d]")
+    def powers(w):
+        def step(t, state):
+            y = to.scan(3, lambda _, y: (y * w, None), state)[0]
+            return y, y
+
+        return to.scan(2, step, w)[1]
+
+    w, tangent = doubles(5), doubles(5)
+    plain = lambda w: torch.stack([w**4, w**7])
+    assert_close(*(torch.func.jvp(f, (w,), (tangent,)) for f in (powers, plain)))
+
+
 def test_an_exported_program_and_numpy():
     class Model(torch.nn.Module):
         def forward(self, a, b):

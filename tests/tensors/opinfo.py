@@ -46,7 +46,9 @@ _SPELLINGS = {re.sub(r"^(torch)?\.", "", row.spelling) for row in ROWS}
 OPS = {
     f"{op.name}.{op.variant_test_name}".rstrip("."): op
     for op in op_db
-    if spelling_of(op.name) in _SPELLINGS and not UNSAMPLED.search(op.name) and op.variant_test_name != "without_cudnn"
+    if spelling_of(op.name) in _SPELLINGS
+    and not UNSAMPLED.search(op.name)
+    and op.variant_test_name != "without_cudnn"
 }
 
 
@@ -59,7 +61,9 @@ def _as_function(call, sample):
     def maker(x):
         """With no traced argument the call would run eagerly, so its integers become traced."""
         is_traced = lambda k: type(k) is int and not isinstance(x, torch.Tensor)
-        given = pytree.tree_map(lambda k: as_value(k) if is_traced(k) else k, (sample.input, *sample.args))
+        given = pytree.tree_map(
+            lambda k: as_value(k) if is_traced(k) else k, (sample.input, *sample.args)
+        )
         return [call(*given, **{**sample.kwargs, "requires_grad": False})]
 
     if not places:

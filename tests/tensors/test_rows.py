@@ -182,6 +182,21 @@ def test_prod_at_zeros_logsumexp_of_nothing_and_ties_of_a_scatter():
     assert_close(torch.stack(found).flatten(1), torch.tensor(expected))
 
 
+@pytest.mark.parametrize("count", [0, 3, 200_000])
+def test_scattered_extremes_of_many_terms(count):
+    @lib.formula("[..., m], int64[m] -> [..., k], [..., k]")
+    def extremes(x, ids, k: int):
+        place = lambda i: (ids[i], x[i])
+        return to.scatter_max(k, x.shape, place), to.scatter_min(k, x.shape, place)
+
+    x, ids = torch.randn(2, count, requires_grad=True), torch.randint(40, [count])
+    expected = tuple(
+        torch.full((2, 50), start).scatter_reduce(1, ids.expand(2, -1), x, reduce)
+        for start, reduce in ((-math.inf, "amax"), (math.inf, "amin"))
+    )
+    assert_close_with_gradients(extremes(x, ids, 50), expected, [x])
+
+
 def test_a_negative_literal_warns_where_it_reads_a_boundary():
     with pytest.warns(UserWarning, match="n - 1"):
         lib.formula("[n] -> []", boundary="replicate", name="last")(lambda x: x[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -92,6 +93,7 @@ class Trace:
         """`function`, which draws the same random numbers however often it runs."""
         first = self.streams
 
+        @functools.wraps(function)
         def again(*args: Any) -> Any:
             latest, self.streams = self.streams, first
             try:

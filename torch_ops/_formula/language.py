@@ -23,7 +23,18 @@ from .parts import in_parts
 from .random import rand, randn
 from .stages import scatter_add, scatter_max, scatter_min, stage, table
 from .state import recurrence, scan
-from .values import Operand, Value, as_value, clamp, complex_value, known, operate, result_of, term
+from .values import (
+    KindError,
+    Operand,
+    Value,
+    as_value,
+    clamp,
+    complex_value,
+    known,
+    operate,
+    result_of,
+    term,
+)
 
 __all__ = [
     "abs", "acos", "amax", "amin", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "clamp",
@@ -90,7 +101,7 @@ def _reduce(name: str, combine: _C.Combine, extents: Extents, function: Body) ->
     builder, ends = current_builder(), ends_of(extents)
     nodes, dtype = in_parts(lambda part: builder.reduce(combine, ends, of_indices(function, part)))
     if len(nodes) > 1 and combine != _C.Combine.add:
-        raise TypeError(f"complex numbers have no order, so no to.{name}: take abs of them")
+        raise KindError(f"complex numbers have no order, so no to.{name}: take abs of them")
     return (
         result_of(nodes[0], dtype)
         if len(nodes) == 1

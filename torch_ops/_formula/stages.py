@@ -34,7 +34,7 @@ from .tensors import (
     storage_of,
     with_rules,
 )
-from .values import Operand, Traced, detaches, kind_of, operate, term
+from .values import KindError, Operand, Traced, detaches, kind_of, operate, term
 
 _MAX_AXES = 16
 
@@ -83,7 +83,7 @@ def _scatter(
         lambda part: builder.scatter(kind, name, sizes, rules, ends, _scatter_body(function, part))
     )
     if len(handles) > 1 and kind != "scatter_add":
-        raise TypeError(f"complex numbers have no order, so no to.{kind}: take abs of them")
+        raise KindError(f"complex numbers have no order, so no to.{kind}: take abs of them")
     return exposed(Storage(handles, rules, dtype))
 
 

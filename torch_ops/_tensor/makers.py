@@ -90,7 +90,7 @@ def arange(start: X = 0, end: X = None, step: X = 1, **options: Any) -> X:
     else:
         count = len(torch.arange(start, end, step))
     require("at_least", operate("ne", step, 0), 1, 0)
-    at_least(count, 0)
+    at_least(to.where(operate("lt", (end - start) * step, 0), -1, count), 0)
     return lazy([larger(count, 0)], lambda i: like(start + step * i[0], model), computes=False)
 
 

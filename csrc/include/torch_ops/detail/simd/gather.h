@@ -87,6 +87,20 @@ TORCH_OPS_INLINE void scatter(S* p, const IntsOf<V>& offsets, const V& v, const 
   scatter_lanes<false>(p, Spilled<int64_t, n>(offsets).at, Spilled<S, n>(v).at, lane_bits(mask));
 }
 
+// A NaN wins, and stays.
+template <bool IsMax, class S, class V>
+TORCH_OPS_INLINE void scatter_extreme(S* p, const IntsOf<V>& offsets, const V& v,
+                                      const MaskOf<V>& mask) {
+  const Spilled<int64_t, V::Shape::count> places(offsets);
+  const Spilled<S, V::Shape::count> values(v);
+  for (uint64_t lanes = lane_bits(mask); lanes != 0; lanes &= lanes - 1) {
+    const int k = __builtin_ctzll(lanes);
+    S& best = p[places.at[k]];
+    const S value = values.at[k];
+    if ((IsMax ? value > best : value < best) || value != value) best = value;
+  }
+}
+
 template <class S, class Offsets, int... K>
 TORCH_OPS_INLINE void add_each(S* p, const Offsets& at, const S* values, Indices<K...>) {
   ((p[at.reg[K / Offsets::kWidth][K % Offsets::kWidth]] += values[K]), ...);
