@@ -15,6 +15,7 @@ import loops
 import products
 import specialists
 import speed
+import tensors
 import torch
 from measure import reuse_freed_memory
 from report import Settings
@@ -40,6 +41,8 @@ SECTIONS = {
     "bare-products": products.bare_products,
     "products": products.fused_products,
     "products-limits": products.product_limits,
+    "notation": tensors.notation,
+    "options": tensors.options,
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")

@@ -300,6 +300,13 @@ class Drafter {
     });
   }
 
+  // A loop keeps its share of a buffer apart, and readers add the shares, which is wrong for these.
+  bool shares_an_extreme(const Store& store) const {
+    const auto is_alike = [&](const Store& other) { return other.buffer == store.buffer; };
+    return (store.combine == Combine::Max || store.combine == Combine::Min) &&
+           std::count_if(stores_.begin(), stores_.end(), is_alike) > 1;
+  }
+
   // Where a formula and its gradient are one program, the forward must run without the other half.
   bool is_gradient(int64_t buffer) const {
     return buffer != kNoBuffer && program_.buffers[buffer].is_gradient;
@@ -315,6 +322,7 @@ class Drafter {
     bool has_grown = false;
     for (size_t k = 0; k < stores_.size(); ++k) {
       if (stores_[k].scope != scope_ || starts_another(draft, stores_[k]) ||
+          shares_an_extreme(stores_[k]) ||
           (is_gradient(draft.age) && !is_gradient(stores_[k].buffer)))
         continue;
       const auto takes = [&](const Draft* writer) { return take_reader(draft, *writer, k); };
