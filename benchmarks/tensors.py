@@ -52,12 +52,17 @@ def pasted(workload: Workload) -> to.Op:
 def notation(settings: Settings) -> Iterator[Table]:
     table = Table("Whole tensors, over the same by index", ["workload", "forward", "training"])
     for name, workload in settings.chosen({**WORKLOADS, "group_norm": GROUP_NORM}).items():
-        ops, inputs = {"whole": pasted(workload), "by index": operator(workload)}, settings.inputs(workload)
+        ops, inputs = (
+            {"whole": pasted(workload), "by index": operator(workload)},
+            settings.inputs(workload),
+        )
         check(name, ops["whole"], workload.plain, inputs)
         seed = torch.randn_like(ops["whole"](*inputs))
         row: list[str | float] = [name]
         for timed in (forward, functools.partial(training, seed=seed)):
-            whole, by_index = medians({k: timed(op, inputs) for k, op in ops.items()}, settings.rounds).values()
+            whole, by_index = medians(
+                {k: timed(op, inputs) for k, op in ops.items()}, settings.rounds
+            ).values()
             row.append(whole / by_index)
         table.rows.append(row)
     yield table
@@ -74,7 +79,11 @@ def notation(settings: Settings) -> Iterator[Table]:
         return 1e3 * (time.perf_counter() - start)
 
     first, *later = (define() for _ in range(settings.rounds + 1))
-    yield Table("Defining a formula of 50 operators", ["first, ms", "later, ms"], [[first, sorted(later)[len(later) // 2]]])
+    yield Table(
+        "Defining a formula of 50 operators",
+        ["first, ms", "later, ms"],
+        [[first, sorted(later)[len(later) // 2]]],
+    )
 
 
 def adamw(p, grad, m, v, step: float, lr: float = 1e-3, decay: float = 1e-2):
@@ -158,4 +167,6 @@ def options(settings: Settings) -> Iterator[Table]:
         torch.testing.assert_close(*zip(results, gradients), rtol=1e-3, atol=1e-2)
         calls = {key: training(f, inputs, seed) for key, f in {**peers, "ours": op}.items()}
         rows.append(_row(f"{name}, training", calls, settings))
-    yield Table("Formulas with options", ["workload", "peer", "peer, ms", "ours, ms", "speed-up"], rows)
+    yield Table(
+        "Formulas with options", ["workload", "peer", "peer, ms", "ours, ms", "speed-up"], rows
+    )

@@ -1,6 +1,7 @@
 // A view reads x[k // w, k - w * (k // w)], and a view of that reads it at k = i * w + j. Vectors
 // would need a division and a gather for each, where neither is needed.
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "ir/affine.h"
@@ -9,6 +10,7 @@
 #include "loops/access.h"
 #include "loops/change_loops.h"
 #include "loops/lower.h"
+#include "loops/steps/drafts.h"
 
 namespace torch_ops {
 namespace {
@@ -104,11 +106,16 @@ void unflatten(Program& program) {
   if (std::none_of(nodes.begin(), nodes.end(), is_index_division)) return;
   Graph& graph = *program.graph;
   const bool has_recurrence = program.has_recurrence();
+  std::set<int64_t> carried;
+  for (const Circle& circle : circles_in(program, kTop)) {
+    for (const size_t k : circle) carried.insert(program.stores[k].buffer);
+  }
   for (bool has_split = true; std::exchange(has_split, false);) {
     rewrite(program, simplified);
     change_loops(program, [&](const Store& store, Value variable) {
       // The loops of a recurrence must stay those of its axes.
-      if (has_recurrence && contains(store.indices, variable)) return store;
+      if (carried.count(store.buffer) != 0 || (has_recurrence && contains(store.indices, variable)))
+        return store;
       const Value length = inner_length(store, variable);
       if (!length) return store;
       has_split = true;

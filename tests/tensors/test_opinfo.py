@@ -64,9 +64,8 @@ def test_compiled_samples(names):
     function, inputs = batch_of(names)
     outputs = function(*inputs)
     case = Case(function, inputs, outputs, is_named=True)
-    op = lib.formula(case.shapes, name="batch", dtypes=[torch.float64, torch.complex128])(
-        case.formula()
-    )
+    dtypes = [torch.float64, *[torch.complex128] * any(x.is_complex() for x in inputs)]
+    op = lib.formula(case.shapes, name="batch", dtypes=dtypes)(case.formula())
     compiled = lambda *xs: [y.to(own.dtype) for y, own in zip(op(*xs), outputs)]
     for got, wanted in zip(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1)):
         got = torch.where(wanted.isfinite(), got, wanted)
