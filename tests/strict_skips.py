@@ -9,6 +9,7 @@ EXPECTED = {
     "needs a machine where launches fail",
     "needs a CUDA build of PyTorch",
     "needs an x86-64 machine",
+    "another PyTorch has other samples",
     "needs two cores",
     "needs user namespaces",
     "it compiles, but this CPU cannot run it",

@@ -4,10 +4,21 @@ from ._check import check
 from ._family.recipe import Static
 from ._formula import language
 from ._formula.language import *  # noqa: F403
+from ._fuse import FuseError, explain, fuse
 from ._library import Library
 from ._op import Op
 from ._symbolic import from_sympy
 from ._torch.call_log import trace
 
-__all__ = ["Library", "Op", "Static", "check", "from_sympy", "trace"]
+__all__ = [
+    "FuseError",
+    "Library",
+    "Op",
+    "Static",
+    "check",
+    "explain",
+    "from_sympy",
+    "fuse",
+    "trace",
+]
 __all__ += language.__all__

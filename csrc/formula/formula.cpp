@@ -33,6 +33,7 @@ const std::map<std::string_view, std::string_view> kRules = {
     {"output", "an output has size {} in the shape string, but the formula returned {}"},
     {"at_most", "a size or position must be at most {}, got {}"},
     {"at_least", "a size or position must be at least {}, got {}"},
+    {"assertion", "torch._assert_async got {} where it expected anything but {}"},
     {"probability", "a probability must lie between {} and {}"},
     {"divisible", "size {} does not divide into {} equal parts"},
     {"pieces", "size {} is too short for {} pieces, and their number must not depend on a call"},

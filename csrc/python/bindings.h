@@ -11,6 +11,7 @@ void bind_embedder(pybind11::module_& module);
 void bind_entry(pybind11::module_& module);
 void bind_programs(pybind11::module_& module);
 void bind_formula(pybind11::module_& module);
+void bind_survey(pybind11::module_& module);
 void bind_hosts(pybind11::module_& module);
 
 }  // namespace torch_ops

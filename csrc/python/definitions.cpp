@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "cpu/emit.h"
+#include "cpu/passes.h"
 #include "cuda/emit.h"
 #include "definition/format1/format1.h"
 #include "formula/transcript.h"
@@ -9,6 +10,7 @@
 #include "hosts/torch/function.h"
 #include "hosts/torch/schema.h"
 #include "ir/print.h"
+#include "loops/print_tree.h"
 #include "loops/products/products.h"
 #include "loops/steps/steps.h"
 #include "python/bindings.h"
@@ -178,6 +180,16 @@ std::string emit(const KernelSpec& spec) {
   return cpu::emit(program_of(spec), spec.variant);
 }
 
+// As the CPU runs them, before indices become offsets.
+std::string describe_loops(const KernelSpec& spec) {
+  std::string text;
+  const Observer keep = [&text](std::string_view pass, const Tree& tree) {
+    if (pass == "sum_in_registers") text = describe(tree);
+  };
+  cpu::schedule(program_of(spec), spec.variant, with_products(kCpu), keep);
+  return text;
+}
+
 void bind_kernels(py::module_& module) {
   py::class_<KernelSpec>(module, "KernelSpec")
       .def("emit", &emit, WithoutGil())
@@ -187,6 +199,7 @@ void bind_kernels(py::module_& module) {
              return same;
            })
       .def("describe", [](const KernelSpec& self) { return describe(program_of(self)); })
+      .def("describe_loops", &describe_loops)
       .def_property_readonly("key", &KernelSpec::key)
       .def_property_readonly("format_1_key",
                              [](const KernelSpec& self) {

@@ -57,6 +57,9 @@ def main(mode="ddp"):
         optimizer.step()
         if dist.get_rank() == 0 and step % 10 == 0:
             print(f"step {step}: loss {loss.item():.2e}")
+    # If the model outlived the group, freeing it could wait forever for gloo's threads.
+    del model, optimizer, loss
+    dist.barrier()
     dist.destroy_process_group()
 
 

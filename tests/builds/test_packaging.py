@@ -43,6 +43,14 @@ SOURCE = """#include <torch_ops/view.h>
 template <class T>
 void scale(torch_ops::View<const T, 0> x, torch_ops::View<T, 0> y) { y() = x() * FACTOR; }
 """
+OPTIONS = """
+import torch, torch_ops as to
+lib = to.Library("tiny")
+
+@lib.formula
+def scale(x, bias=None, mode: str = "twice"):
+    return (2 * x if mode == "twice" else -x) + (0 if bias is None else bias)
+"""
 PRINT = "import tiny, torch; print(float(tiny.scale(torch.tensor(1.0))))"
 
 
@@ -74,6 +82,7 @@ def prebuilt(run_python):
     return run
 
 
+@pytest.mark.slow
 def test_a_header_edit_reaches_the_next_install(package, pip, prebuilt, tmp_path):
     for factor in (2, 3):
         site = tmp_path / f"site{factor}"
@@ -81,6 +90,7 @@ def test_a_header_edit_reaches_the_next_install(package, pip, prebuilt, tmp_path
         assert prebuilt(site) == [f"{factor}.0"]
 
 
+@pytest.mark.slow
 def test_an_editable_install_is_prebuilt_and_follows_edits(
     package, pip, prebuilt, run_python, tmp_path
 ):
@@ -109,6 +119,22 @@ for call in (lambda: tiny.scale(x.double()), lambda: torch.func.grad(slope)(x)):
     assert prebuilt(tmp_path / "site", code) == ["9.0", "18.0", "6.0", "missing", "missing"]
 
 
+def test_the_variants_of_a_formula_with_options(package, pip, prebuilt, tmp_path):
+    variants = 'order=0, variants={"scale": [{"mode": "minus", "bias": True}]}'
+    pip("install", package(OPTIONS, variants), "--target", tmp_path / "site")
+    code = """
+import tiny, torch, torch_ops
+x = torch.tensor(3.0)
+print(float(tiny.scale(x)), float(tiny.scale(x, x * x, "minus")))
+try:
+    tiny.scale(x, x)
+except torch_ops.BuildError:
+    print("missing")
+    """
+    assert prebuilt(tmp_path / "site", code) == ["6.0", "6.0", "missing"]
+
+
+@pytest.mark.slow
 def test_a_wheel_gives_other_layouts_the_strides_of_a_new_build(package, pip, run_python, tmp_path):
     module = """
 import torch_ops as to

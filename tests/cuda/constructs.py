@@ -11,6 +11,7 @@ import torch
 
 import torch_ops as to
 from tests.common import workload_op
+from torch_ops._formula.random import key_at, uniform
 
 lib = to.Library("constructs")
 
@@ -144,6 +145,14 @@ def field_in_time(start, rate, steps: int):
     return to.scan(steps, step, start)[0]
 
 
+@lib.formula("[n], int64[n] -> [n], [7], [n]")
+def notation(x, k):
+    special = x.erfc() + x.tanh().erfinv() / 9 + (x * x + 1).lgamma() + (x * x + 1).digamma()
+    extreme = to.scatter_max(7, x.shape, lambda i: ((k[i] >> 1) % 7, x[i]))
+    drawn = lambda i: uniform(key_at(k[0], [i])) * x[i].half() + x[i].bfloat16()
+    return special, extreme, drawn
+
+
 @dataclass(frozen=True)
 class Case:
     op: to.Op
@@ -212,6 +221,7 @@ CASES = {
     "products-thin": Case(products, [(1, 2), (2, 1)]),
     "library": Case(softmax_of_products, [(1030, 9), (35, 9)]),
     "counted": Case(counted, [ids(700, 13)]),
+    "notation": Case(notation, [(701,), ids(701, 99)]),
     "large_indices": Case(large_indices, [(2501,)]),
     "channels": Case(channels, [(3, 11, 101), (101,)]),
     "row": Case(linear_row, [(2, 1003), (1003,)]),

@@ -191,3 +191,21 @@ def test_a_bad_boundary_is_named():
     for boundary, words in [({"c": "zeros"}, "got 'c'"), (("zeros",), "each spatial dimension")]:
         with pytest.raises(ValueError, match=words):
             lib.assignments("bounded", {b.center: a[1, 0]}, boundary)
+
+
+def test_a_symbol_that_is_a_tensor_has_a_gradient():
+    u, result = ps.fields("u, result: [1d]")
+    nu, dt = sp.symbols("nu dt")
+    step = ps.Assignment(result[0], u[0] + dt * nu * (u[1] - u[0]))
+    op = lib.assignments("viscous", step, boundary="circular", tensors=[nu])
+    x, viscosity = doubles(3, 7), doubles()
+    assert torch.autograd.gradcheck(lambda x, nu: op(x, 0.5, nu), (x, viscosity))
+    torch.testing.assert_close(op(u=x, nu=viscosity, dt=1), torch.lerp(x, x.roll(-1, 1), viscosity))
+    with pytest.raises(ValueError, match="free symbols are dt, nu"):
+        lib.assignments("viscous", step, tensors=["mu"])
+
+
+def test_a_sweep_in_place_warns_that_it_reads_old_values():
+    u = ps.fields("u: [1d]")
+    with pytest.warns(UserWarning, match="Jacobi"):
+        lib.assignments("sweep", ps.Assignment(u[0], u[-1] + u[1]))

@@ -14,7 +14,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
-from tests.tensors.traced import Case, derivatives, is_inexact, tensors_in
+from tests.tensors.traced import Case, derivatives, is_inexact
 from torch_ops._formula.values import as_value
 from torch_ops._tensor.rows import ROWS
 
@@ -130,9 +130,7 @@ def compare(function, inputs, is_named, order=1):
             got = torch.where(wanted.isfinite(), got, wanted)
         tolerance = 2e-2 if wanted.dtype.itemsize == 2 else 1e-4 if is_narrow else 1e-7
         close = {"rtol": tolerance, "atol": tolerance} if is_inexact(wanted) else {}
-        torch.testing.assert_close(
-            got, wanted, equal_nan=True, **close, msg=lambda m: f"result {position}: {m}"
-        )  # noqa: B023
+        torch.testing.assert_close(got, wanted, equal_nan=True, **close)
     return True
 
 

@@ -131,6 +131,23 @@ def test_a_written_backward_compiles_and_gives_forward_mode():
         torch.func.jvp(lib.formula(name="clipped")(lambda x: Clipped.apply(x)), (x,), (x,))
 
 
+def test_an_update_under_no_grad_keeps_the_gradient_of_a_single_value():
+    def plain(x):
+        y = 2 * x
+        with torch.no_grad():
+            y += y.round() - y
+        y[y < 0] = 0
+        return y
+
+    x = torch.randn(9, requires_grad=True)
+    assert_close_with_gradients(lib.formula(name="through")(plain)(x), plain(x), [x])
+
+
+def test_asking_whether_it_is_a_tensor_warns():
+    with pytest.warns(UserWarning, match="is None"):
+        lib.formula(name="asks")(lambda x: x if isinstance(x, torch.Tensor) else 0.0)
+
+
 def test_the_callers_modes_do_not_reach_the_trace():
     def function(x):
         return x * (torch.ones(1, 1) @ torch.full((1, 1), 1 / 3))[0, 0]

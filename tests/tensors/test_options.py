@@ -145,6 +145,47 @@ def test_a_read_sees_the_old_neighbour_and_an_alias():
     assert_close(result, old.sum() - u[0])
 
 
+def test_one_tensor_passed_twice_and_other_overlaps():
+    ours, theirs = states(9), states(9)
+    adam(*ours[:3], ours[1])
+    plain_adam(*theirs[:3], theirs[1])
+    assert_close(ours, theirs)
+    columns = torch.rand(9, 4)
+    expected = columns.clone()
+    adam(*columns.unbind(1))
+    plain_adam(*expected.unbind(1))
+    assert_close(columns, expected)
+    with pytest.raises(RuntimeError, match="overlaps 'g'"):
+        adam(ours[0][1:], ours[1][1:], ours[2][1:], ours[0][:-1])
+    with pytest.raises(RuntimeError, match="its elements overlap"):
+        adam(torch.ones(4).unfold(0, 2, 1), *states(3, 2)[:3])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_write_rounds_so_that_a_compensated_sum_works(dtype):
+    def plain(p, lost, step):
+        before, wide = p.clone(), lost.float()
+        wide.add_(step)
+        p.data += wide
+        lost.copy_(wide - (p.float() - before))
+
+    op = lib.formula(mutates=["p", "lost"], name="compensated")(plain)
+    ours, theirs = ([torch.tensor([v], dtype=dtype) for v in (256, 0, 0.5)] for _ in range(2))
+    op(ours[0].requires_grad_(), *ours[1:])
+    plain(*theirs)
+    assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_a_makers_dtype_counts():
+    def plain(x):
+        angles = (torch.arange(x.shape[0], dtype=torch.float64) + 1e6) * 1.1
+        narrow = torch.zeros_like(x, dtype=torch.bfloat16).copy_(x)
+        return angles.sin().float(), narrow.float() + torch.full_like(x, 0.1, dtype=torch.half)
+
+    x = torch.tensor([301.1, 7])
+    assert_close(lib.formula("[n] -> [n], [n]", name="made")(plain)(x), plain(x))
+
+
 def test_a_failed_check_leaves_the_tensors():
     @lib.formula("[n], [m], int64[n] ->", mutates=["p"])
     def fetch(p, table, ids):

@@ -25,7 +25,7 @@ def unsampled(x, k):
     h, w = x.shape
     images = x[None, None]
     return [
-        x.to(torch.float32).type_as(x).type(x.dtype).data
+        x.detach() + x.to(torch.float32).type_as(x).type(x.dtype).data
         * x.numel()
         * x.size(1)
         * x.ndim
@@ -37,6 +37,9 @@ def unsampled(x, k):
         x.new_empty(h, w).fill_(1) + torch.empty(h, w).zero_() + torch.empty_like(x).zero_(),
         x * x.is_floating_point() * z.is_complex() * x.requires_grad * x.is_contiguous(),
         x * (x.layout == torch.strided) * (not x.is_cuda) * (torch.result_type(k, x) == x.dtype),
+        x.clone().fill_diagonal_(2)
+        * (x.shape == z.shape)
+        * (torch._assert_async(k[0] < 0) is None),
         x * torch.equal(k, k) * torch.equal(x, x + 1),
         torch.special.xlog1py(x, x * x) + z.resolve_conj().abs() + F.rrelu(x),
         F.dropout(x, training=False) + torch.dropout(x, 0.0, True),

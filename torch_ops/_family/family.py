@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,13 +14,14 @@ from torch import Tensor
 
 from .._core.loader import _C
 from .._core.registry import OperatorRecord
-from .._formula.context import active_trace, current_trace
+from .._formula.context import active_recorder, active_trace, current_trace
 from .._formula.values import KindError
 from .._torch.dynamo import in_order
 from .composite import Composite
 from .define import choices_of
 from .inlining import make_table
 from .members import Traced, traced, undisturbed
+from .overlaps import are_same, overlap, overlaps_itself
 from .recipe import Choice, Recipe
 
 _NUMBERS = (bool, int, float, complex)
@@ -79,6 +80,7 @@ class Family:
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._inputs = [(self.names.index(spec.name), spec) for spec in recipe.signature.inputs]
         self._tensors = [position for position, _ in self._inputs]
+        self._written = [(position, spec) for position, spec in self._inputs if spec.mutated]
         self._statics = [self.names.index(name) for name in recipe.statics]
         self._by_call: dict[tuple[Any, ...], Member] = {}
         self._by_choice: dict[Choice, Member] = {}
@@ -129,7 +131,34 @@ class Family:
                     complex_inputs.add(spec.name)
         complex_inputs |= self.recipe.always_complex() - constants.keys()
         dtypes = tuple(map(self._real_dtype, groups))
-        return Choice(tuple(constants.items()), frozenset(complex_inputs), dtypes)
+        return Choice(
+            tuple(constants.items()), frozenset(complex_inputs), dtypes, self._aliases(values)
+        )
+
+    def _aliases(self, values: Sequence[Any]) -> tuple[tuple[str, str], ...]:
+        """Raises if a write would reach another argument in any other way."""
+        aliases: dict[str, str] = {}
+        for k, written in self._written:
+            x = values[k]
+            if not isinstance(x, Tensor) or written.name in aliases:
+                continue
+            if overlaps_itself(x):
+                raise self._error(f"'{written.name}' is written in place, and its elements overlap")
+            for position, spec in self._inputs:
+                other = values[position]
+                if (
+                    position == k
+                    or not isinstance(other, Tensor)
+                    or not torch._C._is_alias_of(x, other)
+                ):
+                    continue
+                if are_same(x, other) and spec.rank == written.rank:
+                    aliases[spec.name] = written.name
+                elif overlap(x, other):
+                    raise self._error(
+                        f"'{written.name}' is written in place, and overlaps '{spec.name}': pass a clone"
+                    )
+        return tuple(aliases.items())
 
     def _real_dtype(self, group: Sequence[Any]) -> torch.dtype:
         """As in PyTorch, a tensor with no axes widens others only if they are not floats."""
@@ -147,6 +176,7 @@ class Family:
         key = (
             *[_type_of(values[k]) for k in self._tensors],
             *[repr(values[k]) for k in self._statics],  # tells 1 from True, and 0.0 from -0.0
+            self._written and self._aliases(values) or None,
         )
         member = self._by_call.get(key)
         if member is None:
@@ -158,7 +188,7 @@ class Family:
 
     def member_of(self, choice: Choice) -> Member:
         with self._lock:
-            member = self._by_choice.get(Choice(choice.constants, choice.complex_inputs))
+            member = self._by_choice.get(replace(choice, dtypes=()))
             return (
                 member
                 or self._by_choice.get(choice)
@@ -186,7 +216,7 @@ class Family:
             raise self._error(
                 f"it returns {self.default.outputs} outputs by default, but {member.outputs} here"
             )
-        generic = Choice(choice.constants, choice.complex_inputs)
+        generic = replace(choice, dtypes=())
         self._by_choice[choice if own.findings.reads_dtype else generic] = member
         return member
 
@@ -268,6 +298,8 @@ class Family:
         )
         if active_trace() is not None and current_trace().table.is_traced(values):
             return current_trace().table.call(self.composite.overload, values, {})
+        if active_recorder() is not None:
+            return self.composite.overload(*values)
         if torch.compiler.is_exporting() or any(isinstance(x, torch.fx.Proxy) for x in values):
             return self.composite.call(values, {})
         outputs = self.run(values)

@@ -32,7 +32,7 @@ def make_table() -> OperatorTable:
     checked: set[str] = set()
 
     def inline(overload: Any, args: Sequence[X], kwargs: Mapping[str, X]) -> X:
-        op = _op_behind(overload)
+        op = op_behind(overload)
         if op._name not in checked:
             _check_unchanged(op)
             checked.add(op._name)
@@ -41,7 +41,7 @@ def make_table() -> OperatorTable:
     return OperatorTable(inline)
 
 
-def _op_behind(overload: Any) -> Any:
+def op_behind(overload: Any) -> Any:
     name = getattr(overload, "overloadpacket", overload)._qualified_op_name
     op = faces.get(name) or faces.get(re.sub(r"_[0-9a-f]{8}$", "", name))
     if op is None or op._recipe is None:

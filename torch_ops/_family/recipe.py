@@ -3,6 +3,7 @@
 import inspect
 import re
 import typing
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
@@ -34,6 +35,7 @@ class Choice:
     constants: tuple[tuple[str, Any], ...] = ()  # static values, and None for each absent tensor
     complex_inputs: frozenset[str] = frozenset()
     dtypes: tuple[torch.dtype, ...] = ()  # of each group's real numbers
+    aliases: tuple[tuple[str, str], ...] = ()  # inputs that are the same tensor as a mutated one
 
 
 def _static(parameter: inspect.Parameter) -> StaticParameter | None:
@@ -52,6 +54,18 @@ def _static(parameter: inspect.Parameter) -> StaticParameter | None:
     return StaticParameter(types.pop(), allowed)
 
 
+def _with_number_attributes(python: inspect.Signature) -> inspect.Signature:
+    """For a fused function, in which a default tells that a parameter is no tensor."""
+
+    def annotated(p: inspect.Parameter) -> inspect.Parameter:
+        kind = type(p.default) if p.annotation is p.empty else p.annotation
+        if kind in (bool, int):
+            return p.replace(annotation=Static[kind])  # type: ignore[valid-type]
+        return p.replace(annotation=kind) if kind in (float, str) else p
+
+    return python.replace(parameters=[*map(annotated, python.parameters.values())])
+
+
 def _is_complex(dtype: str | None) -> bool:
     return dtype is not None and getattr(torch, dtype).is_complex
 
@@ -67,6 +81,8 @@ class Recipe:
     ) -> None:
         self.function, self.boundary = function, boundary
         self.python = inspect_function(function)
+        if hasattr(function, "_prepare"):
+            self.python = _with_number_attributes(self.python)
         parameters = self.python.parameters
         self.statics = {name: s for name, p in parameters.items() if (s := _static(p))}
         plain = [
@@ -78,6 +94,13 @@ class Recipe:
         self.dtypes = [getattr(torch, name) for name in self.signature.dtypes]
         self.mutated = [spec.name for spec in self.signature.inputs if spec.mutated]
         self.is_pointwise = shapes is None
+        names = {*getattr(getattr(function, "__code__", None), "co_names", ())}
+        if "is_tensor" in names or {"isinstance", "Tensor"} <= names:
+            warnings.warn(
+                "a formula's tensors are no instances of torch.Tensor: test an optional one with "
+                "`is None`, or use to.fuse",
+                stacklevel=3,
+            )
         is_batched = any(spec.batched for spec in self.signature.inputs)
         for spec in self.signature.inputs:
             if spec.mutated and is_batched and not spec.batched:
@@ -139,6 +162,7 @@ class Recipe:
             complex_tensors,
             seeds,
             self.is_pointwise,
+            dict(choice.aliases),
         )
         if not (self.has_options or hidden or complex_tensors):
             return self.python, self.signature, setting

@@ -23,6 +23,7 @@ class View:
     seen: Any  # the base's content when the view's was made
     read: Callable[[Any], Any] | None  # of the base; None if PyTorch might have made a copy
     put: Callable[[Any, Any], Any] | None  # (base, the view's new value) to the new base
+    is_hidden: bool = False  # from autograd, and so are writes through it
 
 
 class Holder:
@@ -66,17 +67,31 @@ def view_of(
     return result
 
 
-def view_or_copy(base: Holder, result: Self) -> Self:
-    """After a write to either of the two, the other may not be read."""
-    result = frozen(result)
-    result._view = View(base, base._content(), None, None)
+def view_or_copy(
+    base: Holder, read: Callable[[Any], Any], put: Callable[[Any, Any], Any] | None = None
+) -> Any:
+    """Unless the trace knows which it is, after a write to either the other may not be read."""
+    is_view = current_trace().is_view
+    if is_view:
+        return view_of(base, read, put or (lambda _, new: new))
+    result = frozen(read(frozen(base)))
+    if is_view is None:
+        result._view = View(base, base._content(), None, None)
     return result
 
 
-def _writable_root(holder: Holder) -> Holder:
+def is_hidden(holder: Holder) -> bool:
+    return holder._view is not None and (holder._view.is_hidden or is_hidden(holder._view.base))
+
+
+def owner_of(holder: Holder) -> Holder:
     while holder._view is not None:
         holder = holder._view.base
-    trace = current_trace()
+    return holder
+
+
+def _writable_root(holder: Holder) -> Holder:
+    holder, trace = owner_of(holder), current_trace()
     if (name := holder._parameter) is not None and name not in trace.setting.mutated:
         raise TypeError(
             f"this writes to the input {name}, or to what may be a view of it: write to "
@@ -99,7 +114,7 @@ def write(target: Holder, new: Holder, merge: Callable[[Any, Any], Any]) -> Hold
     while (view := target._view) is not None and view.read is not None:
         if view.put is None:
             raise TypeError(
-                "a formula cannot write through this view, such as expand, unfold or diagonal: "
+                "a formula cannot write through this view, such as expand or unfold: "
                 "write to its .clone()"
             )
         target, new = view.base, view.put(frozen(view.base), new)

@@ -60,6 +60,7 @@ class Setting:
     complex_tensors: frozenset[str] = frozenset()  # these have a last axis for the two parts
     seeds: Sequence[str] = ()  # inputs whose sum is the seed plus the place in the batch
     is_pointwise: bool = False
+    aliases: Mapping[str, str] = field(default_factory=dict)  # inputs that are a mutated one
 
 
 @dataclass
@@ -78,6 +79,18 @@ class Trace:
     indices: tuple[Any, ...] = ()  # of all the enclosing ones
     steps: tuple[Any, ...] = ()  # of the enclosing scans alone
     is_in_backward: bool = False
+    # These three are for `to.fuse`, which follows eager PyTorch where a formula does not.
+    is_eager: bool = False
+    is_view: bool | None = None  # whether the call being made returns a view
+    sizes: Any = None  # answers questions about sizes, from those of an example
+
+    @contextmanager
+    def as_eager(self) -> Iterator[None]:
+        outer, self.is_eager = self.is_eager, True
+        try:
+            yield
+        finally:
+            self.is_eager = outer
 
     @contextmanager
     def inside(self, indices: Sequence[Any], *, is_step: bool = False) -> Iterator[None]:
@@ -106,6 +119,20 @@ class Trace:
 
 _trace: ContextVar[Trace | None] = ContextVar("formula_trace", default=None)
 active_trace = _trace.get
+
+
+_recorder: ContextVar[Any] = ContextVar("fuse_recorder", default=None)
+active_recorder = _recorder.get
+
+
+@contextmanager
+def recording(recorder: Any) -> Iterator[None]:
+    """While `to.fuse` runs a function."""
+    token = _recorder.set(recorder)
+    try:
+        yield
+    finally:
+        _recorder.reset(token)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from .context import current_builder
+from .context import current_builder, current_trace
 from .values import Value, known, operate, term
 
 Int = Any  # an int or a Value
@@ -30,6 +30,32 @@ def is_fixed(size: Int, number: int) -> bool:
     return isinstance(size, int) and size == number
 
 
+def oracle_for(*sizes: Int) -> Any:
+    """Under `to.fuse`, what answers questions about these if they are traced sizes. Else None."""
+    oracle = current_trace().sizes
+    traced = [size for size in sizes if isinstance(size, Value)] if oracle else ()
+    return (
+        oracle
+        if traced and all(term(s).is_static and term(s).kind == "long" for s in traced)
+        else None
+    )
+
+
+def is_less(a: Int, b: Int) -> Any:
+    """True or False if that is known, and else a traced bool."""
+    answer = known(a < b)
+    oracle = isinstance(answer, Value) and oracle_for(a, b)
+    return oracle.is_less(a, b) if oracle else answer
+
+
+def from_start(place: Int, size: Int) -> Int:
+    """A negative one counts from the end."""
+    is_negative = is_less(place, 0)
+    if isinstance(is_negative, bool):
+        return known(place + size) if is_negative else place
+    return operate("where", is_negative, place + size, place)
+
+
 def extent(size: Int) -> Int:
     """The size as the length of a loop."""
     return size if isinstance(size, int) else known(operate("unclamped", size))
@@ -45,18 +71,27 @@ def equality(a: Int, b: Int) -> Any:
 
 
 def are_same(a: Int, b: Int) -> bool:
-    return equality(a, b) is True
+    if equality(a, b) is True:
+        return True
+    oracle = oracle_for(a, b)
+    return oracle is not None and oracle.is_equal(a, b)
 
 
 def require(rule: str, condition: Any, a: Int, b: Int) -> None:
     """Raises ValueError now if that can be known, and else RuntimeError in the call."""
-    if known(condition) is not True:
+    is_checked = (
+        current_trace().sizes and isinstance(condition, Value) and term(condition).is_static
+    )
+    if known(condition) is not True and not is_checked:  # eager PyTorch checks each example
         current_builder().require(rule, [term(condition), term(a), term(b)])
 
 
 def common(a: Int, b: Int, rule: str = "equal") -> Int:
     """The size that both must be."""
-    require(rule, equality(a, b), a, b)
+    is_equal = equality(a, b)
+    if is_equal is not True and (oracle := oracle_for(a, b)):
+        oracle.equate(a, b)
+    require(rule, is_equal, a, b)
     return b if isinstance(b, int) else a
 
 
@@ -69,11 +104,15 @@ def at_most(size: Int, most: Int) -> None:
 
 
 def larger(a: Int, b: Int) -> Int:
+    if oracle_for(a, b):
+        return b if is_less(a, b) else a
     is_traced = isinstance(a, Value) or isinstance(b, Value)
     return known(operate("maximum", a, b)) if is_traced else max(a, b)
 
 
 def smaller(a: Int, b: Int) -> Int:
+    if oracle_for(a, b):
+        return b if is_less(b, a) else a
     is_traced = isinstance(a, Value) or isinstance(b, Value)
     return known(operate("minimum", a, b)) if is_traced else min(a, b)
 

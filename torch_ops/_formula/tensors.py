@@ -16,7 +16,7 @@ from .._core.loader import _C
 from .aliases import View, frozen
 from .context import current_builder, current_trace
 from .parts import in_parts
-from .sizes import Int, Size, as_integer, checked, extent
+from .sizes import Int, Size, as_integer, checked, extent, oracle_for
 from .values import Traced, Value, as_value, detaches, known, operate, term
 
 Index = Sequence[Int]
@@ -184,6 +184,12 @@ class Tensor(Traced):
     def __getitem__(self, key: Any) -> Any:
         index = key if isinstance(key, tuple) else (key,)
         content: Elements = self._content()
+        if (
+            current_trace().is_eager
+            and all(r is None for r in content.rules)
+            and len(index) <= len(content.shape)
+        ):
+            return super().__getitem__(key)
         if len(index) < len(content.shape) or not all(map(_is_scalar, index)):
             return super().__getitem__(key)
         if len(index) > len(content.shape):
@@ -239,6 +245,10 @@ def expose(storage: Storage) -> Any:
     return Tensor(content)
 
 
+def _settled(size: Int) -> Int:
+    return oracle.settled(size) if (oracle := oracle_for(size)) else size
+
+
 def lazy(
     shape: Sequence[Int],
     function: Callable[[Index], Any],
@@ -251,7 +261,7 @@ def lazy(
     if not shape:
         return as_value(function([]))
     contents = [source._content() for source in sources if isinstance(source, Tensor)]
-    content = Elements([known(size) for size in shape], function, contents, rules=rules)
+    content = Elements([_settled(known(size)) for size in shape], function, contents, rules=rules)
     content.is_computed |= computes
     content.nesting += reduces
     content.sample  # noqa: B018  (raises now, at the user's line, whatever any element would)

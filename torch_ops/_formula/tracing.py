@@ -1,18 +1,20 @@
 """Runs a formula once on traced values."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .._core.loader import _C
+from .aliases import view_of
 from .arguments import Boundary, as_function, as_tuple, of_indices, rules_of
 from .context import Findings, Retrace, Setting, Table, Trace, running
 from .lookups import checking_lookups
 from .parts import part_at
 from .sizes import common
-from .tensors import Storage, Tensor, as_traced, element, expose
+from .tensors import Storage, Tensor, as_traced, element, expose, rules_in, with_rules
 from .values import Value, as_value, kind_of, known, term
 
 
@@ -44,7 +46,7 @@ def trace(
     )
     with running(own), checking_lookups(), table.watching():
         arguments = _arguments(own, boundary, dtypes)
-        returned = call_by_name(function, {**arguments, **setting.constants})
+        returned = _run(function, {**arguments, **setting.constants})
         results = () if returned is None and setting.mutated else as_tuple(returned)
         if setting.is_pointwise:
             _check_pointwise(own, results)
@@ -56,6 +58,16 @@ def trace(
                 name = "out" if len(results) == 1 else f"out{position}"
                 own.builder.append_output(name, term(result))
     return own.builder.program()
+
+
+def _run(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    try:
+        return call_by_name(function, arguments)
+    except TypeError as error:
+        # PyTorch's parser says this of a real tensor's method before it looks for an override.
+        if re.match(r"(expand|view|reshape|new_\w+)\(\) takes 1 positional", str(error)):
+            error.args = (f"{error}: with a traced size among them, pass the sizes as a tuple",)
+        raise
 
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
@@ -91,6 +103,13 @@ def _arguments(own: Trace, boundary: Any, dtypes: Mapping[str, torch.dtype]) -> 
         arguments[name] = expose(Storage([handle], rules, dtype, is_complex))
         arguments[name]._parameter = name
         own.inputs.append(arguments[name])
+    for name, mutated in setting.aliases.items():
+        rules = rules_in(arguments[name])
+        is_alike = rules == rules_in(arguments[mutated])
+        alias = view_of(
+            arguments[mutated], lambda x, rules=rules: with_rules(x, rules), lambda _, new: new
+        )  # type: ignore[misc]
+        arguments[name] = arguments[mutated] if is_alike else alias
     if setting.seeds:
         own.seed = sum(arguments.pop(name) for name in setting.seeds)
     return arguments

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 
-from .aliases import Holder
+from .aliases import Holder, frozen
 from .context import current_trace
 from .lookups import noted_hash
 
@@ -102,7 +102,9 @@ def _reflected(name: str) -> Callable[[Any, Any], Any]:
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     def update(self: Traced, other: Any) -> Any:
         if self.shape == () and self._parameter not in current_trace().setting.mutated:
-            return operate(name, self, other)
+            if not detaches():
+                return operate(name, self, other)
+            self = frozen(self)  # the result keeps the gradient of the old value, as in PyTorch
         return getattr(self, f"{name}_")(other)
 
     return update
@@ -195,7 +197,19 @@ class Traced(Holder):
 
         raise SympifyError("a traced value is no SymPy expression: use to.from_sympy")
 
-    __bool__ = untraceable(
+    def __bool__(self) -> bool:
+        answer = known(self)
+        return bool(answer) if isinstance(answer, int) else self._refuse_branch()
+
+    @property
+    def data(self) -> Any:
+        return current_trace().table.attribute(self, "data")
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.data.copy_(value)
+
+    _refuse_branch = untraceable(
         "Python cannot branch on a traced value, which is known only when the operator runs: "
         "write to.where(condition, a, b) for `if`, & | ~ for `and`, `or` and `not`, "
         "(a < b) & (b < c) for a < b < c, and to.maximum or to.minimum for max and min. "

@@ -13,7 +13,7 @@ from .._formula.context import current_trace
 from .._formula.stages import table
 from .._formula.tensors import element, lazy
 from .._formula.values import CAPTURED, Traced, as_value
-from .dtypes import tagged
+from .dtypes import tagged, widen
 from .trees import leaves
 
 _RANDOM = (
@@ -47,6 +47,8 @@ class _Made:
 
 def _constant(tensor: torch.Tensor) -> Any:
     real = tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
+    if real == torch.float64 and tensor.ndim > 0:
+        widen()
     typed = lambda value: tagged(as_value(value), real)
     flat = tensor.detach().resolve_conj().flatten()
     first = flat[0].item() if len(flat) else tensor.new_zeros(()).item()

@@ -16,6 +16,7 @@ from .._formula.sizes import (
     extent,
     is_fixed,
     larger,
+    oracle_for,
     product,
     quotient,
     require,
@@ -118,6 +119,7 @@ def _convolve(
 ) -> X:
     check(len(weight.shape) == count + 2, f"expected a weight of {count + 2} axes, got {weight!r}")
     outputs, inputs, *taps = weight.shape
+    taps = [oracle.fixed(k) if (oracle := oracle_for(k)) else k for k in taps]
     is_same = isinstance(padding, str) and padding == "same"
     if isinstance(padding, str):
         check(

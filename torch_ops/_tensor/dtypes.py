@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._formula.aliases import frozen, view_or_copy
+from .._formula.aliases import frozen, view_of, view_or_copy
 from .._formula.context import Retrace, current_trace
 from .._formula.sizes import Size
 from .._formula.tensors import as_traced, rules_in, sample, with_rules
@@ -55,8 +55,19 @@ def like(x: X, model: Value) -> X:
     return elementwise(lambda value: tagged(_as_kind(value, wanted), dtype))(x)
 
 
+def widen() -> None:
+    """Makes the formula compute in float64."""
+    trace = current_trace()
+    trace.findings.reads_dtype = True
+    if trace.compute_dtype != torch.float64:
+        trace.findings.widens = True
+        raise Retrace
+
+
 def model_of(dtype: Any) -> Value:
     dtype = _OF_PYTHON.get(dtype, dtype)
+    if dtype.to_real() == torch.float64:
+        widen()
     return tagged(_as_kind(0, _kind_of_dtype(dtype)), dtype.to_real())
 
 
@@ -64,19 +75,19 @@ def _converted(value: X, dtype: torch.dtype) -> Value:
     value = _as_kind(value, _kind_of_dtype(dtype))
     if dtype.is_complex:
         return complex_value(*(_converted(part, dtype.to_real()) for part in parts_of(value)))
+    if dtype == current_trace().compute_dtype and current_trace().sizes:
+        return tagged(operate("float", value), dtype)
     if dtype in _ROUNDINGS:
         return tagged(operate(_ROUNDINGS[dtype], value), dtype)
     if dtype == torch.float64:
-        trace = current_trace()
-        trace.findings.reads_dtype = True
-        if trace.compute_dtype != torch.float64:
-            trace.findings.widens = True
-            raise Retrace
+        widen()
         return tagged(operate("float", value), dtype)
     if dtype.is_floating_point:
         raise TypeError(f"a formula cannot round to {dtype}: convert its result")
     if dtype in (torch.bool, torch.int64):
         return value  # type: ignore[no-any-return]
+    if current_trace().is_eager and not current_trace().sizes:
+        raise TypeError(f"a formula computes in int64, so it cannot follow a fused {dtype}")
     limits = torch.iinfo(dtype)
     return (value - limits.min) % 2**limits.bits + limits.min  # type: ignore[no-any-return]
 
@@ -93,7 +104,18 @@ def converted(x: X, dtype: Any) -> X:
 
 def _perhaps_itself(x: X, result: X) -> X:
     """PyTorch copies only if the dtype changes, which may differ from call to call."""
-    return view_or_copy(x, with_rules(result, rules_in(x))) if kind(result) == kind(x) else result
+    if kind(result) != kind(x):
+        return result
+    if current_trace().setting.mutated and current_trace().is_view is None:
+        return x if dtype_of(result) == dtype_of(x) else with_rules(result, rules_in(x))
+    return view_or_copy(x, lambda _: with_rules(result, rules_in(x)))
+
+
+def rounded_like(x: X, model: Value) -> X:
+    """Like `like`, and rounded if that dtype is narrower than the arithmetic's."""
+    dtype, x = model._content().dtype, like(x, model)
+    is_narrower = dtype is not None and dtype.itemsize < current_trace().compute_dtype.itemsize
+    return converted(x, dtype.to_complex() if kind(x) == "complex" else dtype) if is_narrower else x
 
 
 @conversions.row(".to", needs_axes=False, aliases=True)
@@ -117,8 +139,10 @@ def type_(x: X, dtype: Any, non_blocking: bool = False) -> X:
 @conversions.row(".float", needs_axes=False, aliases=True)
 def float_(x: X, memory_format: Any = None) -> X:
     """Gives the compute type, so float64 stays."""
-    widen = lambda value: tagged(operate("float", value), torch.float32)
-    return _perhaps_itself(x, elementwise(widen)(frozen(x)))
+    if current_trace().is_eager:
+        return to(x, torch.float32)
+    as_float = lambda value: tagged(operate("float", value), torch.float32)
+    return _perhaps_itself(x, elementwise(as_float)(frozen(x)))
 
 
 def _enter_method(name: str, dtype: torch.dtype) -> None:
@@ -134,14 +158,23 @@ _enter_method("byte", torch.uint8)
 _enter_method("char", torch.int8)
 
 
-@conversions.row("detach .data", needs_axes=False, aliases=True)
+@conversions.row("detach", needs_axes=False, aliases=True)
 def detach(x: X) -> X:
-    return _perhaps_itself(x, operate("detach", frozen(x)))
+    return view_or_copy(x, lambda base: with_rules(operate("detach", base), rules_in(base)))
+
+
+@conversions.row(".data", needs_axes=False, aliases=True)
+def data(x: X) -> X:
+    view = view_of(
+        x, lambda base: with_rules(operate("detach", base), rules_in(base)), lambda _, new: new
+    )
+    view._view.is_hidden = True
+    return view
 
 
 @conversions.row(".contiguous", needs_axes=False, aliases=True)
 def contiguous(x: X, memory_format: Any = None) -> X:
-    return view_or_copy(x, x)
+    return view_or_copy(x, lambda base: base)
 
 
 @conversions.anywhere()

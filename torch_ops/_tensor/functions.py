@@ -116,19 +116,19 @@ def with_backward(inputs: Sequence[X], outputs: Sequence[X], backward: Backward)
     return marked(lambda load: operate("custom", load, carrier.read([], True)), lambda y: y)
 
 
-class _Context:
+class Context:
     """The `ctx` of an autograd.Function."""
 
-    def __init__(self, inputs: Sequence[X]) -> None:
-        self.needs_input_grad = tuple(map(_is_differentiable, inputs))
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[X, ...] = ()
-        self._without_gradient: list[X] = []
+        self.without_gradient: list[X] = []
 
     def save_for_backward(self, *tensors: X) -> None:
         self.saved_tensors = tensors
 
     def mark_non_differentiable(self, *tensors: X) -> None:
-        self._without_gradient += tensors
+        self.without_gradient += tensors
 
     def save_for_forward(self, *_: X) -> None:
         """Forward mode is derived from the backward."""
@@ -140,22 +140,42 @@ class _Context:
         """The write itself is refused."""
 
 
+def _has_setup(function: Any) -> bool:
+    return function.setup_context is not torch.autograd.Function.setup_context
+
+
+def positional(function: Any, args: Sequence[X], kwargs: Mapping[str, X]) -> Sequence[X]:
+    if not kwargs:
+        return args
+    skipped = not _has_setup(function)
+    return (
+        inspect.signature(function.forward).bind(*[None] * skipped, *args, **kwargs).args[skipped:]
+    )
+
+
+def run_forward(function: Any, ctx: Context, inputs: Sequence[X]) -> X:
+    if not _has_setup(function):
+        return function.forward(ctx, *inputs)
+    result = function.forward(*inputs)
+    function.setup_context(ctx, tuple(inputs), result)
+    return result
+
+
+def backward_of(function: Any) -> Any:
+    base = torch.autograd.Function
+    backward = function.backward if function.vjp is base.vjp else function.vjp
+    return None if backward is base.backward else backward
+
+
 def apply_function(function: Any, args: Sequence[X], kwargs: Mapping[str, X]) -> X:
     """`function.apply(*args)`, for a subclass of torch.autograd.Function."""
-    base = torch.autograd.Function
-    has_setup = function.setup_context is not base.setup_context
-    if kwargs:
-        bound = inspect.signature(function.forward).bind(*[None] * (not has_setup), *args, **kwargs)
-        args = bound.args[not has_setup :]
-    inputs = [frozen(x) if isinstance(x, Traced) else x for x in args]
+    inputs = [frozen(x) if isinstance(x, Traced) else x for x in positional(function, args, kwargs)]
     before = [x._content() if isinstance(x, Traced) else None for x in inputs]
-    backward = function.backward if function.vjp is base.vjp else function.vjp
-    is_derived = backward is base.backward or detaches()
-    ctx = _Context(inputs)
+    backward = backward_of(function)
+    is_derived = backward is None or detaches()
+    ctx = Context(tuple(map(_is_differentiable, inputs)))
     with torch.set_grad_enabled(is_derived and torch.is_grad_enabled()):
-        result = function.forward(*inputs) if has_setup else function.forward(ctx, *inputs)
-        if has_setup:
-            function.setup_context(ctx, tuple(inputs), result)
+        result = run_forward(function, ctx, inputs)
     if any(held is not None and x._content() is not held for x, held in zip(inputs, before)):
         raise TypeError(f"{function.__name__} writes to its input: write to a .clone() of it")
     if is_derived:
@@ -163,7 +183,7 @@ def apply_function(function: Any, args: Sequence[X], kwargs: Mapping[str, X]) ->
     outputs = list(result) if isinstance(result, tuple) else [result]
     outputs = [as_traced(y) if isinstance(y, torch.Tensor) else y for y in outputs]
     is_among = lambda x, things: any(x is thing for thing in things)
-    kept = [None if is_among(y, ctx._without_gradient) else y for y in outputs]
+    kept = [None if is_among(y, ctx.without_gradient) else y for y in outputs]
 
     def run_backward(saved: list[X], seeds: list[X]) -> Sequence[X]:
         own = {id(y): new for y, new in zip(kept, saved) if not is_among(y, inputs)}

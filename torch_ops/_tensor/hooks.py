@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._device import _device_constructors
 
-from .._formula.context import active_trace, current_trace
+from .._formula.context import active_recorder, active_trace, current_trace
 from .._formula.values import Traced
 from .trees import leaves
 
@@ -37,6 +37,8 @@ def _maker(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    if (recorder := active_recorder()) is not None and not recorder.is_quiet:
+        return recorder.apply_function(cls, args, kwargs)
     if active_trace() is not None and current_trace().table.is_traced((args, kwargs)):
         return current_trace().table.call(cls, args, kwargs)
     return super(_FUNCTION_BASE, cls).apply(*args, **kwargs)

@@ -7,12 +7,13 @@ import torch
 
 from .._formula import language as to
 from .._formula import random
+from .._formula.aliases import frozen
 from .._formula.context import current_trace
 from .._formula.sizes import as_size, at_least, larger, quotient, require
 from .._formula.tensors import Index, as_traced, element, lazy, sample
 from .._formula.values import Traced, Value, as_value, operate
 from .axes import X, broadcast_element, check, check_floating, kind, spread
-from .dtypes import converted, like, model_of
+from .dtypes import converted, like, model_of, rounded_like
 from .rows import Family
 
 family = Family("Makers")
@@ -33,7 +34,12 @@ def _model(options: dict[str, Any], default: X) -> Value:
 
 def _filled(shape: Sequence[Any], value: X, model: Value) -> X:
     check(not getattr(value, "shape", ()), f"expected one value to fill with, got {value!r}")
-    return lazy([*map(as_size, shape)], lambda _: like(value, model), computes=False)
+    value = (
+        like(value, model)
+        if isinstance(value, int) and value in (0, 1)
+        else rounded_like(value, model)
+    )
+    return lazy([*map(as_size, shape)], lambda _: value, computes=False)
 
 
 def _enter_constant(name: str, number: int) -> None:
@@ -91,7 +97,9 @@ def arange(start: X = 0, end: X = None, step: X = 1, **options: Any) -> X:
         count = len(torch.arange(start, end, step))
     require("at_least", operate("ne", step, 0), 1, 0)
     at_least(to.where(operate("lt", (end - start) * step, 0), -1, count), 0)
-    return lazy([larger(count, 0)], lambda i: like(start + step * i[0], model), computes=False)
+    return lazy(
+        [larger(count, 0)], lambda i: rounded_like(start + step * i[0], model), computes=False
+    )
 
 
 @row("torch.linspace")
@@ -182,12 +190,12 @@ def _dropped(x: X, p: X, training: X, shape: Sequence[Any]) -> X:
     )
 
 
-@row("F.dropout")
-def dropout(x: X, p: X = 0.5, training: X = True) -> X:
-    return _dropped(x, p, training, x.shape)
-
-
-row("torch.dropout")(lambda x, p, train: dropout(x, p, train))
+@family.row("F.dropout torch.dropout", needs_axes=False, aliases=True)
+def dropout(x: X, p: X = 0.5, training: X = True, *, train: X = None) -> X:
+    """When it drops nothing it returns `x` itself, as in PyTorch."""
+    held = frozen(x)
+    result = _dropped(held, p, training if train is None else train, x.shape)
+    return x if result is held else result
 
 
 def _enter_channel_dropout(count: int) -> None:
@@ -201,3 +209,8 @@ def _enter_channel_dropout(count: int) -> None:
 
 for _count in (1, 2, 3):
     _enter_channel_dropout(_count)
+
+
+@row("torch._assert_async")
+def assert_async(x: X, assert_msg: str = "") -> None:
+    require("assertion", as_value(x.reshape(()) if x.shape else x).bool(), 0, 0)

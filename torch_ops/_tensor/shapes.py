@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._formula.aliases import frozen, view_of, view_or_copy
+from .._formula.aliases import view_of, view_or_copy
+from .._formula.context import current_trace
 from .._formula.sizes import (
     Int,
     are_same,
@@ -12,8 +13,11 @@ from .._formula.sizes import (
     at_least,
     at_most,
     common,
+    equality,
+    from_start,
     is_fixed,
     larger,
+    oracle_for,
     product,
     quotient,
     require,
@@ -47,19 +51,35 @@ def _remaining(old: Sequence[Int], others: Sequence[Int]) -> Int:
     """The size that -1 stands for."""
     old, divisors = [size for size in old if not is_fixed(size, 1)], []
     for size in others:
-        same = [k for k, own in enumerate(old) if are_same(own, size)]
+        same = [k for k, own in enumerate(old) if equality(own, size) is True]
         if same:
             del old[same[0]]
         else:
             divisors.append(size)
     divisor = product(divisors)
     whole = quotient(product(old), divisor)
-    if len(old) < 2 or are_same(whole * divisor, product(old)):
+    if len(old) < 2 or equality(whole * divisor, product(old)) is True:
         return whole
     # Where the first axis divides evenly, as a group norm's channels do, the others stay whole.
     part = quotient(old[0], divisor)
+    if oracle_for(divisor, *old):
+        if not are_same(part * divisor, old[0]):
+            return whole
+        common(part * divisor, old[0])
+        return product([part, *old[1:]])
     divides = operate("eq", part * divisor, old[0])
     return known(operate("either", divides, product([part, *old[1:]]), whole))
+
+
+def _without_ends(old: Sequence[Int], new: Sequence[Int], axis: int) -> tuple[list[Int], list[Int]]:
+    """The old sizes and the new but `axis`, less those at either end that stay as they are."""
+    olds, before, after = (
+        [s for s in sizes if not is_fixed(s, 1)] for sizes in (old, new[:axis], new[axis + 1 :])
+    )
+    for sizes, end in ((before, 0), (after, -1)):
+        while sizes and olds and are_same(sizes[end], olds[end]):
+            common(sizes.pop(end), olds.pop(end))
+    return olds, before + after
 
 
 def _groups(old: Sequence[Int], new: Sequence[Int]) -> list[tuple[list[int], list[int]]]:
@@ -83,9 +103,14 @@ def reshaped(x: X, shape: Sequence[Any]) -> X:
     check(len(open_axes) <= 1, "only one size can be -1")
     for axis in open_axes:
         check(not any(is_fixed(size, 0) for size in new), "-1 could be any size beside a 0")
-        new[axis] = _remaining(old, replaced(new, axis))
-    common(product(old), product(new), "view")
+        new[axis] = _remaining(*_without_ends(old, new, axis))
+    if oracle := current_trace().sizes:
+        new = [oracle.settled(size) for size in new]
+    else:
+        common(product(old), product(new), "view")
     groups = [] if is_fixed(product(old), 0) else _groups(old, new)
+    for olds, news in groups if oracle else ():
+        common(product(old[k] for k in olds), product(new[k] for k in news))
 
     def source(index: Index) -> Index:
         places = [0] * len(old)
@@ -114,7 +139,8 @@ def view_(x: X, *shape: Any, size: Any = None) -> X:
 
 @view()
 def reshape(x: X, *sizes: Any, shape: Any = None) -> X:
-    return view_or_copy(x, reshaped(frozen(x), spread(sizes, shape)))
+    back = lambda old, new: reshaped(new, old.shape)
+    return view_or_copy(x, lambda base: reshaped(base, spread(sizes, shape)), back)
 
 
 view(".view_as")(lambda x, other: _viewed(x, other.shape))
@@ -253,14 +279,16 @@ view("select")(lambda x, dim, index: _along(x, dim, index))
 @view()
 def narrow(x: X, dim: int, start: Any, length: Any) -> X:
     size, start, length = _size_along(x, dim), as_integer(start), as_size(length)
-    start = known(operate("where", start < 0, start + size, start))
+    start = from_start(start, size)
     at_least(start, 0)
     at_most(start + length, size)
     return _along(x, dim, Slice(start, length))
 
 
 def _fixed_count(count: Int, name: str) -> int:
-    if not isinstance(count := known(count), int):
+    if oracle := oracle_for(count := known(count)):
+        count = oracle.fixed(count)
+    if not isinstance(count, int):
         raise TypeError(
             f"the number of pieces that {name} gives must not depend on a call: fix the size in "
             "the shape string, or use chunk, or split with a list of sizes"
@@ -287,7 +315,7 @@ def split(x: X, split_size_or_sections: Any = None, dim: int = 0, *, split_size:
         return split_with_sizes(x, each, dim)
     size, each = _size_along(x, dim), as_size(each)
     count = quotient(size, each)
-    if not are_same(count * each, size):
+    if equality(count * each, size) is not True:
         count = quotient(size + each - 1, each)
     count = max(_fixed_count(count, "split"), 1)
     return split_with_sizes(x, [*[each] * (count - 1), size - each * (count - 1)], dim)
@@ -298,9 +326,9 @@ def chunk(x: X, chunks: int, dim: int = 0) -> X:
     size, chunks = _size_along(x, dim), _fixed_count(chunks, "chunk")
     check(chunks > 0, f"chunks is at least 1, got {chunks}")
     each = quotient(size, chunks)
-    if not are_same(each * chunks, size):
+    if equality(each * chunks, size) is not True:
         each = quotient(size + chunks - 1, chunks)
-        if isinstance(size, int):
+        if isinstance(size, int) or oracle_for(size):
             return split(x, each, dim)
         require("pieces", (size > each * (chunks - 1)) | (size == 0), size, chunks)
     return split_with_sizes(x, [*[each] * (chunks - 1), size - each * (chunks - 1)], dim)
@@ -343,4 +371,25 @@ def diagonal(x: X, offset: int = 0, dim1: int = 0, dim2: int = 1) -> X:
         return places
 
     others = [size for axis, size in enumerate(x.shape) if axis not in (rows, columns)]
-    return view_of(x, lambda base: rearranged(base, [*others, length], source))
+
+    def put(old: X, new: X) -> X:
+        def at(index: Index) -> X:
+            k = index[rows] - top
+            own = element(new, [*(i for a, i in enumerate(index) if a not in (rows, columns)), k])
+            return operate(
+                "where",
+                operate("eq", k, index[columns] - left) & (k >= 0),
+                own,
+                element(old, index),
+            )
+
+        return lazy(old.shape, at, old, new)
+
+    return view_of(x, lambda base: rearranged(base, [*others, length], source), put)
+
+
+@family.row(".fill_diagonal_", writes=True)
+def fill_diagonal(x: X, fill_value: X) -> X:
+    check(len(x.shape) == 2, f"in a formula, fill_diagonal_ takes a matrix, got {x!r}")
+    x.diagonal().fill_(fill_value)
+    return x

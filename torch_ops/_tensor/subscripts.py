@@ -11,7 +11,17 @@ import torch
 from .._formula import language as to
 from .._formula.aliases import frozen, snapshot, view_of
 from .._formula.context import current_trace
-from .._formula.sizes import Int, as_integer, at_least, checked, larger, quotient, smaller
+from .._formula.sizes import (
+    Int,
+    as_integer,
+    at_least,
+    checked,
+    from_start,
+    is_less,
+    larger,
+    quotient,
+    smaller,
+)
 from .._formula.tensors import Index, Tensor, element, lazy, rules_in, sample
 from .._formula.values import NO_AXIS, Traced, as_value, known, operate
 from .axes import (
@@ -24,7 +34,7 @@ from .axes import (
     kind,
     note_shift,
 )
-from .dtypes import like
+from .dtypes import like, rounded_like
 from .rows import Family
 from .scatters import scattered
 from .trees import leaves, mapped
@@ -52,7 +62,10 @@ class Slice:
 
 
 def _from_start(end: Int, size: Int) -> Int:
-    return known(to.where(end < 0, larger(end + size, 0), end))
+    is_negative = is_less(end, 0)
+    if isinstance(is_negative, bool):
+        return larger(end + size, 0) if is_negative else end
+    return to.where(is_negative, larger(end + size, 0), end)
 
 
 def _slice_of(given: slice, size: Int) -> Slice:
@@ -68,7 +81,7 @@ def _slice_of(given: slice, size: Int) -> Slice:
         return Slice(taken.start, len(taken), step, len(taken) == size)
     if is_plain and (start, stop, step) == (0, None, 1):
         return Slice(0, size, 1, True)
-    if is_plain and stop == (None if start == -1 else start + 1):
+    if is_plain and not current_trace().sizes and stop == (None if start == -1 else start + 1):
         # A size that is 1 in every call can broadcast, as in `x - x[:1]`.
         at_least(size, max(start + 1, -start))
         return Slice(start if start >= 0 else size + start, 1)
@@ -92,7 +105,7 @@ def _counted(index: Any, size: Int, rule: Any) -> Int:
     """A Python int counts from the end if it is negative."""
     if not isinstance(index, numbers.Integral):
         as_integer(index)
-        return index
+        return from_start(index, size) if current_trace().is_eager and rule is None else index
     if index < 0 and rule is not None and rule != "circular":
         raise TypeError(
             f"this axis has a boundary, so index {index} could read that or count from the end: "
@@ -161,7 +174,7 @@ def _pick_of(item: Any, size: Int, rule: Any) -> Any:
         raise TypeError(_MASK)
     if isinstance(item, Tensor):
         as_integer(sample(item))
-        return item
+        return from_start(item, size) if current_trace().is_eager and rule is None else item
     return _counted(item, size, rule)
 
 
@@ -197,7 +210,7 @@ def _fitted(value: X, shape: Sequence[Int], x: X) -> X:
     while isinstance(value, Tensor) and len(value.shape) > len(shape):
         check(known(value.shape[0] == 1) is True, f"{value!r} has too many axes for {list(shape)}")
         value = value.squeeze(0)
-    return like(expanded(value, shape), sample(x))
+    return rounded_like(expanded(value, shape), sample(x))
 
 
 def _written(x: X, key: Any, value: X) -> X:
@@ -251,7 +264,11 @@ def subscripted(x: X, key: Any) -> X:
 
 @family.row(".__getitem__", needs_axes=False, aliases=True)
 def get(x: X, key: Any) -> X:
-    if not x.shape and current_trace().setting.is_pointwise and key is not ...:
+    if (
+        not x.shape
+        and current_trace().setting.is_pointwise
+        and any(k is not ... for k in _items(key))
+    ):
         raise TypeError(NO_AXIS)
     return subscripted(x, key)
 

@@ -2,12 +2,12 @@
 
 import torch
 
-from .._formula.aliases import frozen, write
+from .._formula.aliases import frozen, is_hidden, owner_of, write
 from .._formula.context import current_trace
 from .._formula.tensors import rules_in, sample, with_rules
 from .._formula.values import Value, complex_value, detaches, kind_of, operate, parts_of
 from .axes import X, elementwise, expanded, kind
-from .dtypes import KINDS, like
+from .dtypes import KINDS, dtype_of, rounded_like
 
 
 def _with_history_of(new: Value, old: Value) -> Value:
@@ -19,15 +19,17 @@ def _with_history_of(new: Value, old: Value) -> Value:
 
 def overwrite(target: X, new: X) -> None:
     """`new` has the shape and the kind of `target`."""
-    is_hidden = detaches()
+    hides = detaches() or is_hidden(target)
+    if owner_of(target)._parameter is not None:
+        dtype_of(target)  # a later read sees it rounded, so each dtype has its own trace
 
     def merge(old: X, value: X) -> X:
-        value = elementwise(_with_history_of)(value, old) if is_hidden else value
+        value = elementwise(_with_history_of)(value, old) if hides else value
         return with_rules(value, rules_in(old))
 
     with torch.enable_grad():
         name = write(target, new, merge)._parameter
-    if name is not None and not is_hidden:
+    if name is not None and not hides:
         current_trace().findings.seen_writes.add(name)
 
 
@@ -37,5 +39,5 @@ def assign(target: X, result: X) -> None:
             f"a {kind(result)} result cannot be written to a {kind(target)} tensor: convert one"
         )
     with torch.enable_grad():
-        new = like(expanded(result, target.shape), sample(frozen(target)))
+        new = rounded_like(expanded(result, target.shape), sample(frozen(target)))
     overwrite(target, new)

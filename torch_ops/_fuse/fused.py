@@ -1,0 +1,95 @@
+"""The object that `to.fuse` returns."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.compiler import is_dynamo_compiling, is_exporting
+
+from .._core.loader import _C
+from .._formula.context import active_recorder, active_trace
+from .places import places_of
+from .plan import Plan
+from .tracing import Tracer
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+_MOST_PLANS = 1024
+_MOST_HELD_BYTES = 256 << 20  # in the constants of a function's plans
+
+
+class Fused:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._survey = functools.partial(_C.survey, torch.nn.Module, *places_of(function))
+        self._tracer = Tracer(function, name, self._survey)
+        self._plans: dict[bytes, Plan] = {}
+        self._held_bytes = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or is_exporting() or active_recorder():
+            return self._function(*args, **kwargs)
+        if (trace := active_trace()) is not None:
+            with trace.as_eager():
+                return self._function(*args, **kwargs)
+        key, tensors, _ = self._survey(args, kwargs)
+        if key is None:  # it is being traced with symbolic sizes, or by torch.fx
+            return self._function(*args, **kwargs)
+        return (self._plans.get(key) or self._add_plan(key, args, kwargs))(tensors)
+
+    def _add_plan(self, key: bytes, args: Any, kwargs: Any) -> Plan:
+        with self._tracer.lock:
+            if key not in self._plans:
+                plan = self._tracer.plan(args, kwargs)
+                self._held_bytes += plan.held_bytes
+                while self._plans and (
+                    len(self._plans) >= _MOST_PLANS or self._held_bytes > _MOST_HELD_BYTES
+                ):
+                    self._held_bytes -= self._plans.pop(next(iter(self._plans))).held_bytes
+                self._plans[key] = plan
+            return self._plans[key]
+
+    def _prepare(self, args: Any, kwargs: Any) -> tuple[Plan, list[torch.Tensor]]:
+        key, tensors, _ = self._survey(args, kwargs)
+        return self._add_plan(key, args, kwargs), tensors
+
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<fused {self._function!r}>"
+
+    def __reduce__(self) -> Any:
+        function = self._function
+        if isinstance(function, types.MethodType):
+            return _fused_method, (function.__self__, function.__name__)
+        found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
+        for name in getattr(function, "__qualname__", "?").split("."):
+            found = getattr(found, name, None)
+        return function.__qualname__ if found is self else (fuse, (function,))
+
+
+def _fused_method(owner: Any, name: str) -> Fused:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    return Fused(types.MethodType(getattr(type(owner), name), owner), type(owner).__name__)
+
+
+def fuse(target: Target) -> Target:
+    """Makes one native operator of a PyTorch function, or of a module's forward.
+
+    A module is changed in place and returned. Raises `to.FuseError` at a call that cannot be fused.
+    """
+    if isinstance(target, (torch.jit.ScriptModule, type)) or not callable(target):
+        raise TypeError(
+            f"to.fuse takes a function or a module that is not scripted, got {target!r}"
+        )
+    if isinstance(target, torch.nn.Module):
+        if not isinstance(target.forward, Fused):
+            target.forward = Fused(target.forward, type(target).__name__)
+        return target
+    name = getattr(target, "__name__", type(target).__name__)
+    return target if isinstance(target, Fused) else Fused(target, name)  # type: ignore[return-value]
