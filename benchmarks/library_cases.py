@@ -5,6 +5,7 @@ batch and the image's sizes, `t` a number of tokens and `d` their width.
 """
 
 import importlib
+from functools import partial
 
 import torch
 
@@ -21,7 +22,19 @@ MODULES = {
     "transformers": "transformers",
     **{
         name: f"transformers.models.{name}.modeling_{name}"
-        for name in ("llama", "gemma", "t5", "gptj", "cohere", "olmo", "bert", "swin", "phi3", "bloom", "mixtral")
+        for name in (
+            "llama",
+            "gemma",
+            "t5",
+            "gptj",
+            "cohere",
+            "olmo",
+            "bert",
+            "swin",
+            "phi3",
+            "bloom",
+            "mixtral",
+        )
     },
     "embeddings": "diffusers.models.embeddings",
     "norms": "diffusers.models.normalization",
@@ -118,16 +131,16 @@ CASES = {
         L.EvoNorm2dS0(d, 4) | maps(),
         L.EvoNorm2dB0(d) | maps(),
         L.FilterResponseNormTlu2d(d) | maps(),
-        L.GlobalResponseNorm(d, channels_last=False) | maps(),
+        L.grn.GlobalResponseNorm(d, channels_last=False) | maps(),
         L.SEModule(d) | maps(),
         L.EcaModule(d) | maps(),
-        L.CbamModule(d) | maps(),
+        L.cbam.CbamModule(d) | maps(),
         L.GlobalContext(d) | maps(),
         L.BlurPool2d(d) | maps(),
         L.SpaceToDepth() | maps(),
         L.DepthToSpace(2) | maps(),
         L.AvgPool2dSame(3, 2) | maps(),
-        L.MaxPool2dSame(3, 2) | maps(),
+        L.pool2d_same.MaxPool2dSame(3, 2) | maps(),
         L.SelectAdaptivePool2d(pool_type="catavgmax") | maps(),
         L.StdConv2d(d, 8, 3) | maps(),
         L.Mlp(d, 2 * d) | tokens(),
@@ -213,7 +226,7 @@ CASES = {
         V.clip_boxes_to_image | boxes(t), (1, 1)
         V.FrozenBatchNorm2d(d) | maps(),
         V.SqueezeExcitation(d, 4) | maps(),
-        V.nms | boxes(t), unit(t), 0.5
+        VF.resize | image(), [h // 2, w + 3]
         VF.normalize | image(), [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
         VF.rgb_to_grayscale | image(),
         VF.adjust_contrast | image(), 0.7
@@ -259,16 +272,16 @@ def lines_of(library: str) -> list[str]:
     return [line.strip() for line in CASES[library].strip().splitlines()]
 
 
-def make(line: str, b: int = 2, h: int = 12, w: int = 18, t: int = 11, d: int = 16) -> tuple:
+def make(line: str, b: int = 2, h: int = 12, w: int = 20, t: int = 11, d: int = 16) -> tuple:
     """The function or module, and its arguments. The same line always gives the same numbers."""
-    from functools import partial
-
     normal = lambda *shape: torch.randn(shape, requires_grad=True)
     unit = lambda *shape: (0.05 + 0.9 * torch.rand(shape)).requires_grad_()
 
     def config(model: str, width: int) -> object:
         sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_attention_heads": 2}
-        made = getattr(names["transformers"], f"{model}Config")(vocab_size=99, **sizes)
+        made = getattr(names["transformers"], f"{model}Config")(
+            vocab_size=99, pad_token_id=0, eos_token_id=1, **sizes
+        )
         made._attn_implementation = "eager"
         return made
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import broadcasts
 import cliffs
 import cold_build
+import fused
 import lattices
 import layouts
 import limits
@@ -43,6 +44,9 @@ SECTIONS = {
     "products-limits": products.product_limits,
     "notation": tensors.notation,
     "options": tensors.options,
+    "fuse-survey": fused.survey,
+    "fuse-speed": fused.speed,
+    "fuse-costs": fused.costs,
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")

@@ -25,7 +25,8 @@ def unsampled(x, k):
     h, w = x.shape
     images = x[None, None]
     return [
-        x.detach() + x.to(torch.float32).type_as(x).type(x.dtype).data
+        x.detach()
+        + x.to(torch.float32).type_as(x).type(x.dtype).data
         * x.numel()
         * x.size(1)
         * x.ndim

@@ -37,6 +37,8 @@ _OTHERS: dict[str, Callable[..., Translation]] = {
     "_unsafe_view": lambda x, shape: (Tensor.reshape, (x, shape), {}),
     "_reshape_alias": lambda x, shape, _: (Tensor.reshape, (x, shape), {}),
     "alias": lambda x: (Tensor.__getitem__, (x, ...), {}),
+    "unsafe_split": lambda *args: (Tensor.split, args, {}),
+    "channel_shuffle": lambda *args: (F.channel_shuffle, args, {}),
     "slice": _sliced,
     "index": _indexed,
     "constant_pad_nd": lambda x, pad, value=0: (F.pad, (x, pad, "constant", value), {}),

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._tensor.functions import Context, backward_of, positional, run_forward
 from .errors import refusal, users_line
+from .masks import DEPENDS_ON_MASK
 from .proxies import proxy_like
 from .record import WrittenBackward
 from .recorder import Recorder
@@ -18,6 +19,8 @@ def _is_inexact(x: Any) -> bool:
 
 def record_function(recorder: Recorder, function: Any, args: Any, kwargs: Any) -> Any:
     args = positional(function, args, kwargs)
+    if any(isinstance(x, Tensor) and recorder.selections.holds(x) for x in args):
+        raise refusal(function.__name__, DEPENDS_ON_MASK)
     ctx = Context(tuple(map(_is_inexact, args)))
     is_detached = recorder.detaches or (recorder.has_grad and not torch.is_grad_enabled())
     requires_grad = torch.is_grad_enabled() and any(

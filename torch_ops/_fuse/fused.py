@@ -1,8 +1,10 @@
 """The object that `to.fuse` returns."""
 
 import functools
+import itertools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 
 from .._core.loader import _C
 from .._formula.context import active_recorder, active_trace
+from . import compiling
 from .places import places_of
 from .plan import Plan
 from .tracing import Tracer
@@ -20,18 +23,27 @@ Target = TypeVar("Target", bound=Callable[..., Any])
 _MOST_PLANS = 1024
 _MOST_HELD_BYTES = 256 << 20  # in the constants of a function's plans
 
+_numbers = itertools.count()
+
 
 class Fused:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._survey = functools.partial(_C.survey, torch.nn.Module, *places_of(function))
+        self._objects, self._globals = places_of(function)
+        self._survey = functools.partial(_C.survey, torch.nn.Module, self._objects, self._globals)
+        self._token = f"function{next(_numbers)}"
+        setattr(compiling.registry, self._token, weakref.ref(self))
         self._tracer = Tracer(function, name, self._survey)
         self._plans: dict[bytes, Plan] = {}
         self._held_bytes = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or is_exporting() or active_recorder():
+        if is_exporting():
+            return self._function(*args, **kwargs)
+        if is_dynamo_compiling():
+            return compiling.call(self, args, kwargs)
+        if active_recorder() is not None:
             return self._function(*args, **kwargs)
         if (trace := active_trace()) is not None:
             with trace.as_eager():

@@ -26,7 +26,7 @@ class Plan:
         self._others: list[Any] = []  # constants, and tensors that are captured too deep to find
         self._picks: list[int] = []  # the operator's arguments, among both
         self._orders: list[tuple[int, Sequence[int]]] = []
-        self._mutated: Sequence[int] = ()
+        self.writes: Sequence[int] = ()
         self._results: list[Callable[[Sequence[Tensor], Sequence[Tensor]], Any]] = []
         self._structure: Any = None
         self._is_simple = False
@@ -49,7 +49,7 @@ class Plan:
         positions: Mapping[int, int],
         device: torch.device,
     ) -> None:
-        self.template, self._mutated = template, template.mutated
+        self.template, self.writes = template, template.mutated
         self._op = template.op
         empty = torch.empty(0, dtype=torch.bool, device=device)
         extras: list[Any] = [
@@ -75,7 +75,7 @@ class Plan:
                 place = self._place(leaf, positions if kind == "given" else {})
                 self._results.append(lambda given, _, place=place: given[place])  # type: ignore[misc]
         is_single = self._structure is None and leaves[0][0] == "output"
-        if is_single and not (self._orders or self._mutated):
+        if is_single and not (self._orders or self.writes):
             _, order, is_detached = leaves[0][1]
             self._is_simple = not (_permutation(order) or is_detached)
 
@@ -101,7 +101,7 @@ class Plan:
             given = tensors + self._others
             return self._op(*[given[k] for k in self._picks])
         arguments = self.arguments(tensors)
-        for written in self._mutated:
+        for written in self.writes:
             others = (x for k, x in enumerate(arguments) if k != written and isinstance(x, Tensor))
             if any(overlap(arguments[written], x) for x in others):
                 raise FuseError(

@@ -28,6 +28,11 @@ class Proxy(torch.Tensor):
         proxy.meta, proxy.recorder = meta, active_recorder()
         return proxy
 
+    def take_layout_of(self, view: "Proxy") -> None:
+        self.meta = meta = view.meta
+        with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowAutograd():
+            self.as_strided_(meta.shape, meta.stride(), meta.storage_offset())
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.meta.shape)}, dtype={self.meta.dtype})"
 

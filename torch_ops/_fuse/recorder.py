@@ -67,6 +67,7 @@ class Recorder:
         self.inputs: dict[int, Tensor] = {}  # the real tensor for each input's number
         self.steady: set[int] = set()
         self.read_constants: list[Proxy] = []
+        self.selections: Any  # the results of x[mask]
         self.apply_function: Callable[..., Any]  # takes the place of autograd.Function.apply
         self._known: dict[int, Known] = {}
         self._memories: dict[int, Memory] = {}  # by storage
@@ -80,11 +81,13 @@ class Recorder:
             self.is_quiet = before
 
     def _memory_of(self, x: Tensor) -> Memory:
-        return self._memories.setdefault(_storage_of(x), Memory(len(self._memories)))
+        with self.quiet():
+            return self._memories.setdefault(_storage_of(x), Memory(len(self._memories)))
 
     def _number(self, known: Known) -> int:
         known.number = len(self.infos)
-        self.infos.append(info_of(known.tensor, known.memory.number))
+        with self.quiet():
+            self.infos.append(info_of(known.tensor, known.memory.number))
         return known.number
 
     def add(self, proxy: Proxy) -> Known:
@@ -135,8 +138,8 @@ class Recorder:
         if known.proxy is None:
             with self.quiet():
                 known.proxy = proxy_like(x, x.requires_grad)
+                self._memories[_storage_of(known.proxy)] = known.memory
             self._known[id(known.proxy)] = known
-            self._memories[_storage_of(known.proxy)] = known.memory
         known.proxy.constant = known.tensor if known.memory.is_constant else None
         return known.proxy
 
@@ -255,6 +258,15 @@ class Recorder:
         for x in written:
             self.known(x).memory.is_constant = False
         return mapped(lambda y: originals.get(id(y), y), result)
+
+    def become(self, x: Tensor, view: Proxy) -> None:
+        """For `unsqueeze_` and its kin, which give a tensor another shape."""
+        known = self.known(x)
+        if not isinstance(x, Proxy) or known.number in self.inputs:
+            raise refusal("a change of shape in place", "it is no local tensor. Drop the `_`")
+        with self.quiet():
+            x.take_layout_of(view)
+        known.number = self.known(view).number
 
     def constant_call(self, function: Any, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         """`function` is None if the table does not have it."""

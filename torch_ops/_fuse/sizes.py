@@ -15,7 +15,13 @@ from .._formula.sizes import Int, quotient
 from .._formula.values import Value, known, operate, term
 
 _NAME = re.compile(r"\b[a-z]\d+\b")
-_FUNCTIONS = {"__builtins__": {}, "maximum": max, "minimum": min, "abs": abs}
+_FUNCTIONS = {
+    "__builtins__": {},
+    "maximum": max,
+    "minimum": min,
+    "abs": abs,
+    "sign": lambda n: (n > 0) - (n < 0),
+}
 
 
 def names_in(text: str) -> list[str]:

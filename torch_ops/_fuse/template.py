@@ -25,6 +25,7 @@ from .replay import Pin, Replay
 from .sizes import Oracle, Solution, evaluated, fits_a_shape_string, names_in, text_of, traced
 
 _MOST_TENSORS = 64
+_MANY_NUMBERS = 12  # that vary; beyond this, equal ones share an argument
 _MOST_REPLAYS = 200
 _SIZES_PER_CARRIER = 2  # so that their product fits in 64 bits
 
@@ -59,6 +60,11 @@ class _Draft:
         self.record = record
         self.varying = varying - {*record.short_axes.values()}
         self.solution = Solution(values_of(record), {f"c{k}" for k in self.varying})
+        firsts: dict[str, int] = {}
+        for k in sorted(self.varying) if len(self.varying) > _MANY_NUMBERS else ():
+            number = record.numbers[k]
+            if (first := firsts.setdefault(repr(number), k)) != k and number == number:
+                self.solution.definitions[f"c{k}"] = f"c{first}"
         self.axes: dict[int, list[str]] = {}
         self.literals: set[int] = set()
         names = (f"s{k}" for k in range(len(self.solution.values)))
@@ -180,8 +186,8 @@ class Template:
     def __init__(self, record: Record, varying: set[int], name: str) -> None:
         """`varying` are the positions of the numbers that become arguments."""
         draft = _Draft(record, varying)
-        recipe = draft.solve()
         try:
+            recipe = draft.solve()
             stem = re.sub(r"^(?=\d|_|$)", "f", re.sub(r"\W", "", name, flags=re.ASCII))
             name = f"{stem}_{trace_recipe(recipe, Choice(), make_table).digest}"
             with _defining:

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .._tensor.trees import mapped
 from .errors import FuseError, refusal
+from .masks import DEPENDS_ON_MASK
 from .numbers import plain
 from .plan import Plan
 from .record import Record
@@ -31,6 +32,10 @@ def _out_of_sight() -> Iterator[None]:
     with temporarily_clear_interpreter_stack(), _disable_current_modes():  # noqa: SIM117
         with torch.inference_mode(False), torch.set_grad_enabled(has_grad):
             yield
+
+
+def _is_size(thing: object) -> bool:
+    return isinstance(thing, torch.Size)
 
 
 class Tracer:
@@ -86,14 +91,14 @@ class Tracer:
         try:
             with watching(recorder):
                 with recorder.quiet():
-                    given = mapped(stand_in, (args, kwargs))
+                    given = pytree.tree_map(stand_in, (args, kwargs), is_leaf=_is_size)
                 result = self._function(*given[0], **given[1])
         finally:
             left = [_restore(state, old, recorder) for state, old in zip(states, before)]
         if names := [name for own in left for name in own]:
             reason = f"it leaves a traced tensor in `{names[0]}`. Return it, or write to a buffer in place"
             raise refusal(self._name, reason)
-        results, structure = pytree.tree_flatten(result, lambda x: isinstance(x, torch.Size))
+        results, structure = pytree.tree_flatten(result, _is_size)
         return recorder, structure, results
 
     def _leaf(self, recorder: Recorder, y: Any, outputs: list[Tensor]) -> tuple[str, Any]:
@@ -106,6 +111,8 @@ class Tracer:
                     self._name, f"it returns a {type(y).__name__}. Return a tuple or a dict"
                 )
             return "plain", mapped(plain, y)
+        if recorder.selections.holds(y):
+            raise refusal(f"the result of {self._name}", DEPENDS_ON_MASK)
         number = recorder.ref(y).tensor
         if number in recorder.inputs:
             return "given", recorder.inputs[number]

@@ -21,6 +21,7 @@ from .._tensor.trees import mapped
 from . import aten
 from .errors import refusal
 from .functions import record_function
+from .masks import Selections
 from .proxies import DEPENDS_ON_DATA, Proxy, on_meta
 from .recorder import Recorder, name_of, tensors_in
 
@@ -31,6 +32,7 @@ _READS = {
     *("__array__", "__dlpack__", "is_nonzero"),
 }
 _AUTOGRAD = {"backward", "grad", "register_hook", "retain_grad", "detach_", "requires_grad_"}
+_RESHAPES = {"unsqueeze_", "squeeze_", "t_", "transpose_"}
 _NO_ROW = "the table of operators in docs/tensors.md does not have it. Call it outside"
 
 
@@ -72,6 +74,15 @@ class _Functions(TorchFunctionMode):
         recorder, kwargs, name = self._recorder, kwargs or {}, name_of(function)
         if recorder.is_quiet or function is torch._C._set_grad_enabled:
             return function(*args, **kwargs)
+        if name in ("__getitem__", "__setitem__") and not recorder.is_constant(args[0]):
+            with self:
+                args = (args[0], recorder.selections.without_constant_masks(args[1]), *args[2:])
+        if recorder.selections.concerns(name, args, tensors_in((args, kwargs))):
+            return recorder.selections.call(function, args, kwargs, self._call)
+        return self._call(function, *args, **kwargs)
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        recorder, name = self._recorder, name_of(function)
         if name in ("shape", "size", "numel", "nelement") and isinstance(args[0], Tensor):
             return self._sizes(name, *args, **kwargs)
         if name == "new_tensor":
@@ -91,6 +102,12 @@ class _Functions(TorchFunctionMode):
             return recorder.constant_call(function, args, kwargs, lambda: function(*args, **kwargs))
         if name in _READS:
             raise refusal(name, f"{DEPENDS_ON_DATA}. To choose by a value, use torch.where")
+        if name in _RESHAPES:
+            view = self._call(getattr(Tensor, name[:-1]), *args, **kwargs)
+            recorder.become(args[0], view)
+            return args[0]
+        if name == "requires_grad_" and args[0].requires_grad == (*args, *kwargs.values(), True)[1]:
+            return args[0]
         if name in _AUTOGRAD or getattr(function, "__name__", "") == "__set__":
             raise refusal(name, "it changes or reads autograd's own state. Do that outside")
         if kwargs.get("out") is not None:
@@ -190,6 +207,7 @@ def _refuse_hooks(module: torch.nn.Module, _args: Any) -> None:
 
 @contextmanager
 def watching(recorder: Recorder) -> Iterator[None]:
+    recorder.selections = Selections(recorder)
     recorder.apply_function = functools.partial(record_function, recorder)
     with (
         recording(recorder),

@@ -22,7 +22,7 @@ from .._formula.sizes import (
     require,
     smaller,
 )
-from .._formula.tensors import Index, element, lazy
+from .._formula.tensors import Index, element, lazy, sample, with_rules
 from .._formula.values import known, operate
 from .axes import (
     X,
@@ -36,6 +36,7 @@ from .axes import (
     split_index,
     spread,
 )
+from .dtypes import like
 from .norms import family
 
 row = family.row
@@ -333,3 +334,23 @@ def patches(x: X, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride:
     taps, counts = [w.taps for w in windows], [w.count() for w in windows]
     at = lambda index: _tap(x, index[:-4], windows, index[-2:], index[-4:-2], False)
     return lazy([*x.shape[:-2], *taps, *counts], at, x).flatten(-2).flatten(-4, -2)
+
+
+@row("F.fold")
+def fold(
+    x: X, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+) -> X:
+    sizes = [*map(as_size, for_each_axis(output_size, 2, "output_size"))]
+    check(len(x.shape) in (2, 3), f"fold takes 2 or 3 axes, got {x!r}")
+    image = lazy([*x.shape[:-1], *sizes], lambda _: 0)
+    windows = _windows(image, 2, kernel_size, stride, padding, dilation)
+    taps, counts = [w.taps for w in windows], [w.count() for w in windows]
+    x = x.unflatten(-1, counts).unflatten(-3, [-1, *taps])
+
+    def place(*index: X) -> Any:
+        places = (w.source(i, tap) for w, i, tap in zip(windows, index[-2:], index[-4:-2]))
+        return [*index[:-4], *places], element(x, index)
+
+    shape = [*map(extent, x.shape[:-4]), *sizes]
+    total = to.scatter_add(shape, [*map(extent, x.shape)], place, boundary="zeros")
+    return like(with_rules(total, [None] * len(shape)), sample(x))

@@ -198,3 +198,30 @@ def bucketize(x: X, boundaries: X, *, out_int32: bool = False, right: bool = Fal
     check(len(boundaries.shape) == 1, f"the boundaries have one axis, got {boundaries!r}")
     x = as_traced(x).unsqueeze(-1)
     return (~(x < boundaries if right else x <= boundaries)).sum(-1)
+
+
+@row("torch.searchsorted")
+def searchsorted(
+    sorted_sequence: X,
+    x: X,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: Any = None,
+    sorter: X = None,
+) -> X:
+    if sorter is not None:
+        raise TypeError("formulas have no searchsorted with a sorter: gather by it first")
+    check(
+        sorted_sequence.shape and side in (None, "left", "right"),
+        "searchsorted needs an axis, and a side",
+    )
+    x, edges = as_traced(x).unsqueeze(-1), sorted_sequence
+    edges = edges.unsqueeze(-2) if len(edges.shape) > 1 else edges
+    return (~(x < edges if right or side == "right" else x <= edges)).sum(-1)
+
+
+@row("torch.isin")
+def isin(elements: X, test_elements: X, *, assume_unique: bool = False, invert: bool = False) -> X:
+    found = (as_traced(elements).unsqueeze(-1) == as_traced(test_elements).reshape(-1)).any(-1)
+    return ~found if invert else found

@@ -280,3 +280,12 @@ def pixel_unshuffle(x: X, downscale_factor: Any) -> X:
         return [*others, k // (r * r), i * r + k // r % r, j * r + k % r]
 
     return rearranged(x, [*batch, c * r * r, _parts_of(h, r), _parts_of(w, r)], source)
+
+
+@row("F.channel_shuffle")
+def channel_shuffle(x: X, groups: Any) -> X:
+    check(len(x.shape) > 2, f"channel_shuffle needs a batch, channels and more, got {x!r}")
+    at_least(groups := as_integer(groups), 1)
+    each = _parts_of(x.shape[1], groups)
+    source = lambda index: replaced(index, 1, index[1] % groups * each + index[1] // groups)
+    return rearranged(x, x.shape, source)

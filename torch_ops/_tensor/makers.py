@@ -9,7 +9,7 @@ from .._formula import language as to
 from .._formula import random
 from .._formula.aliases import frozen
 from .._formula.context import current_trace
-from .._formula.sizes import as_size, at_least, larger, quotient, require
+from .._formula.sizes import as_size, is_less, larger, quotient, require
 from .._formula.tensors import Index, as_traced, element, lazy, sample
 from .._formula.values import Traced, Value, as_value, operate
 from .axes import X, broadcast_element, check, check_floating, kind, spread
@@ -85,18 +85,23 @@ def new_tensor(x: X, data: Any, **options: Any) -> X:
     return like(tensor(data), _model(options, x))
 
 
+def _sign(step: X) -> X:
+    is_falling = is_less(step, 0)
+    return (-1 if is_falling else 1) if isinstance(is_falling, bool) else to.sign(step)
+
+
 @row("torch.arange")
 def arange(start: X = 0, end: X = None, step: X = 1, **options: Any) -> X:
     start, end = (0, start) if end is None else (start, end)
     model = _model(options, as_value(start) + end + step)
     if all(kind(number) != "float" for number in (start, end, step)):
-        count = quotient(end - start + step - to.sign(step), step)
+        count = quotient(end - start + step - _sign(step), step)
     elif any(isinstance(number, Value) for number in (start, end, step)):
         raise TypeError("a traced arange counts in integers: scale torch.arange(n) afterwards")
     else:
         count = len(torch.arange(start, end, step))
     require("at_least", operate("ne", step, 0), 1, 0)
-    at_least(to.where(operate("lt", (end - start) * step, 0), -1, count), 0)
+    require("at_least", operate("ge", (end - start) * step, 0), 0, -1)
     return lazy(
         [larger(count, 0)], lambda i: rounded_like(start + step * i[0], model), computes=False
     )

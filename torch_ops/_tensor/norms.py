@@ -67,8 +67,15 @@ def _by_channel(x: X, *parameters: X) -> list[X]:
     return [None if p is None else p[(..., *[None] * (len(x.shape) - 2))] for p in parameters]
 
 
-@row("F.group_norm")
-def group_norm(x: X, num_groups: Any, weight: X = None, bias: X = None, eps: X = 1e-5) -> X:
+@row("F.group_norm torch.group_norm")
+def group_norm(
+    x: X,
+    num_groups: Any,
+    weight: X = None,
+    bias: X = None,
+    eps: X = 1e-5,
+    cudnn_enabled: bool = True,
+) -> X:
     weight, bias = _by_channel(x, weight, bias)
     channels, groups = x.shape[1], as_integer(num_groups)
     at_least(groups, 1)

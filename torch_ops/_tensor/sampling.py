@@ -9,7 +9,7 @@ from .._formula import language as to
 from .._formula.sizes import Int, as_size, at_least, common, larger, quotient, smaller
 from .._formula.tensors import Index, element, lazy
 from .._formula.values import as_value, operate
-from .axes import X, check, check_floating, is_within, note_shift, spread
+from .axes import X, check, check_floating, is_within, note_shift, replaced, spread
 from .convolutions import adaptive_avg_pool
 from .joining import stack
 from .makers import linspace, meshgrid
@@ -56,6 +56,39 @@ def _scaled_size(size: Int, factor: Any) -> Int:
     return quotient(size * ratio.numerator, ratio.denominator)
 
 
+def _smoothly_resized(
+    x: X, axis: int, after: Int, factor: Any, mode: str, align_corners: bool
+) -> X:
+    """Along one axis, with a kernel that widens as the image shrinks."""
+    before = x.shape[axis]
+    if align_corners:
+        step = to.where(
+            operate("gt", after, 1), operate("div", before - 1, larger(after - 1, 1)), 0.0
+        )
+    else:
+        step = operate("div", before, after) if factor is None else as_value(1 / factor)
+    width = to.maximum(step, 1.0)
+    reach = width * (1 if mode == "bilinear" else 2)
+
+    def at(index: Index) -> X:
+        centre = step * (index[axis] + 0.5)
+        first = to.maximum((centre - reach + 0.5).long(), 0)
+        window = to.range(first, to.minimum((centre + reach + 0.5).long(), before))
+
+        def weight(k: X) -> X:
+            d = to.abs((k - centre + 0.5) / width)
+            if mode == "bilinear":
+                return to.maximum(1 - d, 0.0)
+            far = to.where(d < 2, ((-0.5 * d + 2.5) * d - 4) * d + 2, 0.0)
+            return to.where(d < 1, (1.5 * d - 2.5) * d * d + 1, far)
+
+        total = to.sum(window, lambda k: weight(k) * element(x, replaced(index, axis, k)))
+        return total / to.sum(window, weight)
+
+    note_shift(x, 2)
+    return lazy(replaced(x.shape, axis, after), at, x, reduces=True)
+
+
 @row("F.interpolate")
 def interpolate(
     x: X,
@@ -66,8 +99,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> X:
-    if antialias:
-        raise TypeError("formulas have no interpolate with antialias")
+    check(not antialias or mode in ("bilinear", "bicubic"), f"the mode {mode!r} has no antialias")
     old, count = x.shape[2:], len(x.shape) - 2
     check(
         1 <= count <= 3, f"interpolate needs named axes for the batch and the channels, got {x!r}"
@@ -87,6 +119,13 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(count, x, new)
     factors = given if scale_factor is not None and not recompute_scale_factor else [None] * count
+
+    if antialias:
+        for axis in (3, 2):
+            x = _smoothly_resized(
+                x, axis, new[axis - 2], factors[axis - 2], mode, bool(align_corners)
+            )
+        return x
 
     def taps(i: Int, before: Int, after: Int, factor: float | None) -> Taps:
         i = as_value(i)
