@@ -93,8 +93,10 @@ def _step(line: str, wrap: Callable = lambda f: f, **sizes: int) -> Callable[[],
 def difference(line: str, **sizes: int) -> str | None:
     """How the fused version differs from eager PyTorch, in values, gradients or layouts."""
     found, expected = _step(line, to.fuse, **sizes)(), _step(line, **sizes)()
+    if len(found) != len(expected):
+        return f"it gives {len(found)} outputs and gradients, not {len(expected)}"
     scale = max(y.nan_to_num(0, 0, 0).float().norm() for y in expected if y is not None)
-    for k, (got, wanted) in enumerate(zip(found, expected, strict=True)):
+    for k, (got, wanted) in enumerate(zip(found, expected)):
         if wanted is None or got is None:
             got, wanted = (torch.zeros(()) if y is None else y.norm() for y in (got, wanted))
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):

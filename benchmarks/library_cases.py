@@ -256,7 +256,7 @@ CASES = {
         nn.LPPool2d(2, 2) | maps(),
         nn.MultiLabelSoftMarginLoss() | normal(t, d), unit(t, d).detach()
         nn.ChannelShuffle(4) | maps(),
-        nn.Fold((h, w), 2, stride=2) | normal(b, 8, h * w // 4),
+        nn.Fold((6, 8), 2, stride=2) | normal(b, 8, 12),
     """,
 }
 

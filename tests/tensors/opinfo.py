@@ -91,7 +91,7 @@ def _is_usable(op, sample):
     return tensors and sum(map(torch.numel, tensors)) < 4000 and not (is_unchecked or is_random)
 
 
-def cases(op, dtype, most=None):
+def cases(op, dtype, most=None, widens=True):
     """A function, its inputs and the sample, for each sample that has a tensor."""
     if dtype not in op.supported_dtypes("cpu") or (dtype == torch.bool and op.name in COUNT_BOOLS):
         return
@@ -101,7 +101,7 @@ def cases(op, dtype, most=None):
     samples = [sample for sample in samples if _is_usable(op, sample)]
     for sample in random.Random(0).sample(samples, min(len(samples), most or len(samples))):
         function, inputs = _as_function(op, sample)
-        yield function, [_widened(x) for x in inputs], sample
+        yield function, [_widened(x) if widens else x for x in inputs], sample
 
 
 def compare(function, inputs, is_named, order=1):

@@ -30,6 +30,8 @@ class Fused:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        if hasattr(function, "__code__"):  # torch.export reads that of a forward
+            self.__code__ = function.__code__
         self._objects, self._globals = places_of(function)
         self._survey = functools.partial(_C.survey, torch.nn.Module, self._objects, self._globals)
         self._token = f"function{next(_numbers)}"

@@ -10,7 +10,7 @@ from .._formula.aliases import frozen, view_or_copy
 from .._formula.context import current_trace
 from .._formula.sizes import quotient
 from .._formula.tensors import as_traced
-from .._formula.values import known
+from .._formula.values import known, term
 from .._tensor.dtypes import converted, like, model_of
 from .._tensor.functions import with_backward
 from .._tensor.rows import FUNCTIONS
@@ -120,6 +120,8 @@ class Replay:
 
     def _bind(self, k: int, y: Any) -> None:
         expected = self._record.infos[k].shape
+        if not all(isinstance(size, int) or term(size).is_static for size in y.shape):
+            raise ValueError("the size of its result depends on data")
         if (found := tuple(map(self._oracle.value, y.shape))) != expected:
             raise ValueError(f"its result has the shape {expected}, not {found}")
         self.tensors[k] = y

@@ -57,15 +57,27 @@ def _written_by(function: Any, args: Any, kwargs: Any) -> list[Tensor]:
     return []
 
 
-def _as_python_index(item: Any) -> Any:
+def _with_python_indices(item: Any) -> Any:
     """Eager PyTorch reads a single index at once, and only its result's shape matters here."""
+    if isinstance(item, tuple):
+        return tuple(map(_with_python_indices, item))
     is_single = isinstance(item, Proxy) and item.ndim == 0 and item.constant is None
-    return 0 if is_single and item.dtype in (torch.int32, torch.int64) else item
+    examples = {torch.int32: 0, torch.int64: 0, torch.bool: True}
+    return examples.get(item.dtype, item) if is_single else item
+
+
+def _stacked(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    """`torch.tensor` of a list that holds tensors."""
+    if not isinstance(data, (tuple, list)):
+        item = torch.as_tensor(data, dtype=dtype).detach()
+        return item.reshape(()) if item.numel() == 1 else item
+    return torch.stack([_stacked(item, dtype) for item in data])
 
 
 class _Functions(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
+        self._entered: set[object] = set()
         self._recorder = recorder
 
     def __torch_function__(
@@ -79,7 +91,12 @@ class _Functions(TorchFunctionMode):
                 args = (args[0], recorder.selections.without_constant_masks(args[1]), *args[2:])
         if recorder.selections.concerns(name, args, tensors_in((args, kwargs))):
             return recorder.selections.call(function, args, kwargs, self._call)
-        return self._call(function, *args, **kwargs)
+        try:
+            return self._call(function, *args, **kwargs)
+        except RuntimeError as error:
+            if "its data is not allocated" in str(error):
+                raise refusal(name, DEPENDS_ON_DATA) from None
+            raise
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         recorder, name = self._recorder, name_of(function)
@@ -100,6 +117,9 @@ class _Functions(TorchFunctionMode):
             )
         elif all(map(recorder.is_constant, tensors)) and not _DRAWS.match(name):
             return recorder.constant_call(function, args, kwargs, lambda: function(*args, **kwargs))
+        if function in (torch.tensor, torch.as_tensor) and isinstance(args[0], (tuple, list)):
+            with self:
+                return _stacked(*args, **kwargs)
         if name in _READS:
             raise refusal(name, f"{DEPENDS_ON_DATA}. To choose by a value, use torch.where")
         if name in _RESHAPES:
@@ -115,7 +135,7 @@ class _Functions(TorchFunctionMode):
         if name in ("__getitem__", "__setitem__"):
             run = lambda each: function(
                 each(args[0]),
-                mapped(lambda i: _as_python_index(each(i)), args[1]),
+                _with_python_indices(mapped(each, args[1])),
                 *mapped(each, args[2:]),
             )
         if function in FUNCTIONS and FUNCTIONS[function][0].family != "Questions":
@@ -124,12 +144,19 @@ class _Functions(TorchFunctionMode):
             function
         ).startswith("aten."):
             return self._operator(function, args, kwargs, run)
-        if isinstance(function, types.FunctionType):
-            with self:
-                return _unwatched(function)(*args, **kwargs)
+        if isinstance(function, types.FunctionType) and function not in self._entered:
+            return self._enter(function, args, kwargs)
         # A question, or what C++ composes of other operators, which `_Operators` then sees.
         originals = {id(recorder.stand_in(x)): x for x in tensors}
         return mapped(lambda y: originals.get(id(y), y), run(recorder.stand_in))
+
+    def _enter(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        self._entered.add(function)  # a helper of it may ask for an override in its name
+        try:
+            with self:
+                return _unwatched(function)(*args, **kwargs)
+        finally:
+            self._entered.remove(function)
 
     def _sizes(self, name: str, x: Tensor, dim: Any = None) -> Any:
         sizes = [self._recorder.size(x, axis, size) for axis, size in enumerate(x.shape)]
