@@ -10,7 +10,8 @@ from torch_ops._formula import language
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = [
-    f"{n}.md" for n in ("fuse", "formulas", "tensors", "options", "recurrences", "products", "symbolic")
+    f"{n}.md"
+    for n in ("fuse", "formulas", "tensors", "options", "recurrences", "products", "symbolic")
 ]
 
 

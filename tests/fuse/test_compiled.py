@@ -33,7 +33,11 @@ def compiled(function, graphs, **options):
 def test_with_static_shapes_it_is_one_operator_and_sees_changes(graphs, monkeypatch):
     module, x = to.fuse(Block()), torch.randn(2, 3, requires_grad=True)
     step = compiled(lambda x: module(x), graphs, dynamic=False)
-    for change in (id, lambda m: m.eval(), lambda m: setattr(m, "weight", torch.nn.Parameter(torch.ones(3)))):
+    for change in (
+        id,
+        lambda m: m.eval(),
+        lambda m: setattr(m, "weight", torch.nn.Parameter(torch.ones(3))),
+    ):
         change(module)
         assert_close_with_gradients(step(x), Block.forward(module, x), [x, module.weight])
     assert all(len(graph) == 1 and "torch_ops_fused" in graph[0] for graph in graphs)
@@ -52,7 +56,9 @@ def test_with_symbolic_shapes_and_under_export_pytorch_traces_it(graphs):
     assert len(graphs) == 1 and "sin" in graphs[0]
     module, x = to.fuse(Block()), torch.randn(4, 3)
     for strict in (False, True):
-        program = torch.export.export(module, (x,), dynamic_shapes=[{0: torch.export.Dim("b")}], strict=strict)
+        program = torch.export.export(
+            module, (x,), dynamic_shapes=[{0: torch.export.Dim("b")}], strict=strict
+        )
         assert "torch_ops" not in program.graph_module.code
         assert_close(program.module()(x[:2]), Block.forward(module, x[:2]))
     assert_close(torch.fx.symbolic_trace(torch.nn.Sequential(module))(x), Block.forward(module, x))
@@ -60,7 +66,9 @@ def test_with_symbolic_shapes_and_under_export_pytorch_traces_it(graphs):
 
 def test_a_write_and_the_backward_under_aot_autograd(graphs):
     halve, module = to.fuse(lambda x: x.mul_(0.5)), to.fuse(Block())
-    step = torch.compile(lambda x, state: module(x) * halve(state), backend="aot_eager", fullgraph=True)
+    step = torch.compile(
+        lambda x, state: module(x) * halve(state), backend="aot_eager", fullgraph=True
+    )
     x, state = torch.randn(2, 3, requires_grad=True), torch.ones(3)
     assert_close_with_gradients(step(x, state), Block.forward(module, x) / 2, [x, module.weight])
     assert state.tolist() == [0.5] * 3

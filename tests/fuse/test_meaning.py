@@ -11,7 +11,14 @@ from torch.testing import assert_close
 import torch_ops as to
 from tests.common import assert_close_with_gradients
 from tests.tensors import chains, opinfo
-from tests.tensors.test_calls import Clipped, Softmax, Spike, frozen_scale, hidden_write, made_buffer
+from tests.tensors.test_calls import (
+    Clipped,
+    Softmax,
+    Spike,
+    frozen_scale,
+    hidden_write,
+    made_buffer,
+)
 from tests.tensors.traced import derivatives, tensors_in
 
 lib = to.Library("under_fuse")
@@ -27,7 +34,9 @@ def assert_as_eager(function, *inputs, order=2):
         derivatives(lambda *xs, f=f: tensors_in(f(*xs)), inputs, order) for f in (fused, function)
     )
     assert_close(found, expected, equal_nan=True)
-    assert [y.requires_grad for y in tensors_in(fused(*inputs))] == [y.requires_grad for y in tensors_in(function(*inputs))]
+    assert [y.requires_grad for y in tensors_in(fused(*inputs))] == [
+        y.requires_grad for y in tensors_in(function(*inputs))
+    ]
 
 
 @lib.formula("[..., n] -> [..., n]", boundary="circular")
@@ -57,6 +66,12 @@ def aliases(x, y):
     return z.unsqueeze_(0) + x, z
 
 
+def filled_through_a_view(x, y):
+    out = torch.zeros(2, 4, dtype=x.dtype)
+    out[1].add_(y)
+    return out, out * 2
+
+
 def python_things(x, y):
     assert isinstance(x, torch.Tensor) and torch.is_tensor(y) and x.dim() == 2
     assert not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and x.device.type == "cpu"
@@ -68,7 +83,9 @@ def python_things(x, y):
 
 FUNCTIONS = {
     "ones broadcast": lambda x, y: x[:, :1] * y + x[-1:] - x[x.shape[0] // 2 :][:1],
-    "negative indices": lambda x, y: x[torch.tensor([-1, 0]), -2] + y[(y > 0).long() - 2][:2] + y[y.argmax() - 4],
+    "negative indices": lambda x, y: (
+        x[torch.tensor([-1, 0]), -2] + y[(y > 0).long() - 2][:2] + y[y.argmax() - 4]
+    ),
     "max to one index": lambda x, y: (x.round() * 0 + x - x.detach()).max(1),
     "a detached output": lambda x, y: (x.detach() * 2, x * y, x > 0, y.argmin()),
     "a constant mask": lambda x, y: x[:, torch.tensor([True, False, True, True])],
@@ -79,10 +96,23 @@ FUNCTIONS = {
     "an operator": lambda x, y: smooth(x * y, 0.25) + torch.ops.under_fuse.smooth(y),
     "a fused function": lambda x, y: to.fuse(torch.sin)(x) * y,
     "scripted": lambda x, y: scripted(x, y),
-    "a list of tensors": lambda x, y: torch.tensor([[x[0, 0], 1], [y[1], 2]], dtype=x.dtype) * y[:2],
+    "a list of tensors": lambda x, y: (
+        torch.tensor([[x[0, 0], 1], [y[1], 2]], dtype=x.dtype) * y[:2]
+    ),
     "out=": lambda x, y: torch.add(x.detach(), y.detach(), out=torch.empty_like(x)) * x,
     "an empty part": lambda x, y: torch.cat([x[7:], x, x[:0]]) + y[5:6].sum(),
-    **{f.__name__: f for f in (frozen_scale, hidden_write, made_buffer, masked, aliases, python_things)},
+    **{
+        f.__name__: f
+        for f in (
+            frozen_scale,
+            hidden_write,
+            made_buffer,
+            masked,
+            aliases,
+            filled_through_a_view,
+            python_things,
+        )
+    },
 }
 
 
@@ -91,14 +121,18 @@ def test_to_second_order(function, ops):
     assert_as_eager(function, leaf(3, 4), leaf(4), order=1 if function is masked else 2)
 
 
-@pytest.mark.parametrize("start", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(40, 1500, 40))])
+@pytest.mark.parametrize(
+    "start", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(40, 1500, 40))]
+)
 def test_random_chains(start, ops):
     run = lambda case: to.fuse(case.function)
     assert sum(chains.check(seed, run) for seed in range(start, start + 40)) >= 35
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("part", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 8))])
+@pytest.mark.parametrize(
+    "part", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 8))]
+)
 def test_pytorchs_samples(part, ops):
     compared = 0
     for name in sorted(opinfo.OPS)[part::8]:
@@ -108,7 +142,14 @@ def test_pytorchs_samples(part, ops):
                     found, expected = to.fuse(function)(*inputs), function(*inputs)
                 except to.FuseError:
                     continue
-                assert_close(found, expected, equal_nan=True, rtol=1e-2 if name in ("half", "bfloat16") else 1e-4, atol=1e-4, msg=lambda m: f"{name} {sample}: {m}")  # noqa: B023
+                assert_close(
+                    found,
+                    expected,
+                    equal_nan=True,
+                    rtol=1e-2 if name in ("half", "bfloat16") else 1e-4,
+                    atol=1e-4,
+                    msg=lambda m: f"{name} {sample}: {m}",
+                )  # noqa: B023
                 compared += 1
     assert compared > 100
 
@@ -117,7 +158,16 @@ def test_dtypes_promote_and_wrap(ops):
     def mixed(byte, half, single):
         wrapped = (byte * 3 + 200) // 2
         scalar = torch.tensor(2.0, dtype=torch.float64)
-        return wrapped, ~byte, byte.sum(), byte / 2, half * scalar, half + single, (single * 999).bfloat16().float(), wrapped.int() << 29
+        return (
+            wrapped,
+            ~byte,
+            byte.sum(),
+            byte / 2,
+            half * scalar,
+            half + single,
+            (single * 999).bfloat16().float(),
+            wrapped.int() << 29,
+        )
 
     inputs = torch.arange(0, 250, 50, dtype=torch.uint8), torch.randn(5).half(), torch.randn(5)
     assert_close(to.fuse(mixed)(*inputs), mixed(*inputs))
@@ -129,7 +179,11 @@ def test_arguments_and_results_nest(ops):
     @to.fuse
     def nested(pair, options, *more, mode="sum", bias=None):
         total = pair.first * options["scale"] + sum(more) + options["rows"][0]
-        return {"total": getattr(total, mode)(), "as given": pair.second, "others": (total.shape, mode, bias, [total, total])}
+        return {
+            "total": getattr(total, mode)(),
+            "as given": pair.second,
+            "others": (total.shape, mode, bias, [total, total]),
+        }
 
     x, y = leaf(3), leaf(3)
     for scale, mode in ((2, "sum"), (2.5, "mean"), (y, "sum")):
@@ -180,12 +234,18 @@ def test_autocast_gives_eagers_dtypes(ops):
 
 
 def test_complex_and_random_numbers():
-    rotate = lambda x: torch.view_as_real(torch.view_as_complex(x) * torch.polar(x[:, 0].abs(), x[:, 1])).abs()
+    rotate = lambda x: torch.view_as_real(
+        torch.view_as_complex(x) * torch.polar(x[:, 0].abs(), x[:, 1])
+    ).abs()
     assert_as_eager(rotate, leaf(5, 2), order=1)
-    noisy = to.fuse(lambda x: F.dropout(x, 0.5) + 0 * torch.randn(len(x)) + torch.empty(1).uniform_() * 0)
+    noisy = to.fuse(
+        lambda x: F.dropout(x, 0.5) + 0 * torch.randn(len(x)) + torch.empty(1).uniform_() * 0
+    )
     x = torch.ones(1000, requires_grad=True)
     first, second = noisy(x), noisy(x)
-    assert not torch.equal(first, second) and torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+    assert not torch.equal(first, second) and torch.equal(
+        torch.autograd.grad(first.sum(), x)[0], first
+    )
 
 
 def test_an_assertion_is_checked_in_each_call():

@@ -32,7 +32,14 @@ def agree(fused, *args):
 
 def test_a_changed_global(ops, monkeypatch):
     x = torch.randn(3)
-    for name, value in [("SCALE", 2.0), ("SCALE", 3.0), ("SCALE", -0.0), ("OFFSET", x + 1), ("SCALE", x), ("SCALE", 4)]:
+    for name, value in [
+        ("SCALE", 2.0),
+        ("SCALE", 3.0),
+        ("SCALE", -0.0),
+        ("OFFSET", x + 1),
+        ("SCALE", x),
+        ("SCALE", 4),
+    ]:
         monkeypatch.setitem(globals(), name, value)
         agree(with_globals, x)
     OFFSET.add_(1)
@@ -41,7 +48,10 @@ def test_a_changed_global(ops, monkeypatch):
 
 def test_what_a_function_captures(ops):
     gain, weights, activation = 1.5, [torch.randn(3, requires_grad=True)], torch.sin
-    fused, x = to.fuse(lambda x, power=2: activation(gain * x * weights[0]) ** power), torch.randn(3)
+    fused, x = (
+        to.fuse(lambda x, power=2: activation(gain * x * weights[0]) ** power),
+        torch.randn(3),
+    )
     agree(fused, x)
     gain, weights[0] = 2.5, torch.randn(1, requires_grad=True)
     agree(fused, x)
@@ -83,7 +93,9 @@ def test_a_module_follows_every_change(ops):
         assert_close(*results)
         assert_close(*(torch.autograd.grad(y.sum(), module.weight) for y in results))
     weight = torch.ones(3, dtype=torch.float64)
-    assert_close(torch.func.functional_call(module, {"weight": weight}, x), 2 * x.tanh().double() + 5)
+    assert_close(
+        torch.func.functional_call(module, {"weight": weight}, x), 2 * x.tanh().double() + 5
+    )
 
 
 def test_a_fused_module_is_still_itself(ops):
@@ -92,7 +104,10 @@ def test_a_fused_module_is_still_itself(ops):
     assert to.fuse(module) is module and type(module) is Block and list(module.state_dict()) == keys
     expected = module(x)
     torch.save(module, stored := io.BytesIO())
-    for twin in (copy.deepcopy(module), torch.load(io.BytesIO(stored.getvalue()), weights_only=False)):
+    for twin in (
+        copy.deepcopy(module),
+        torch.load(io.BytesIO(stored.getvalue()), weights_only=False),
+    ):
         assert_close(twin(x), expected)
         twin.weight.data += 1
         assert_close(twin(x), Block.forward(twin, x))
@@ -118,7 +133,9 @@ def test_methods_and_partials(ops):
     bound = to.fuse(functools.partial(first.plain))
     for gain in (3.0, 4.0):
         first.gain = gain
-        assert_close([first.fused(x), second.fused(x), bound(x)], [x * gain, x * second.gain, x * gain])
+        assert_close(
+            [first.fused(x), second.fused(x), bound(x)], [x * gain, x * second.gain, x * gain]
+        )
 
 
 def test_sizes_of_one_and_equal_sizes_that_later_differ(ops):
@@ -127,7 +144,9 @@ def test_sizes_of_one_and_equal_sizes_that_later_differ(ops):
         agree(fused, *map(torch.randn, shapes))
     assert len(ops) == 1
     for shapes in [((1, 5), (3, 5)), ((3, 5), (3, 1)), ((0, 5), (1, 5)), ((3, 5), (3, 5))]:
-        assert_close(fused(*(xs := [*map(torch.randn, shapes)])), fused.__wrapped__(*xs), equal_nan=True)
+        assert_close(
+            fused(*(xs := [*map(torch.randn, shapes)])), fused.__wrapped__(*xs), equal_nan=True
+        )
     with pytest.raises(RuntimeError, match="broadcast"):
         fused(torch.ones(3, 5), torch.ones(3, 4))
 
@@ -169,7 +188,10 @@ def test_fifty_sizes_need_no_further_build(function, shape_for, most, ops):
 
 
 def test_a_number_builds_once_when_it_first_changes(ops):
-    fused, x = to.fuse(lambda x, gain, shift, dim: (x * gain).roll(shift, 0).sum(dim)), torch.randn(4, 5)
+    fused, x = (
+        to.fuse(lambda x, gain, shift, dim: (x * gain).roll(shift, 0).sum(dim)),
+        torch.randn(4, 5),
+    )
     for k in range(-5, 6):
         agree(fused, x, k / 2, k, 1)
     assert len(ops) == 2
@@ -187,7 +209,10 @@ def test_side_effects_happen_only_in_a_trace(ops):
 
 def test_a_size_from_another_trace(ops):
     halved = functools.cache(lambda n: n // 2)
-    first, second = to.fuse(lambda x: x[: halved(x.shape[0])] * 1), to.fuse(lambda y, x: x[: halved(x.shape[0])] + y[0])
+    first, second = (
+        to.fuse(lambda x: x[: halved(x.shape[0])] * 1),
+        to.fuse(lambda y, x: x[: halved(x.shape[0])] + y[0]),
+    )
     for size in (6, 8, 10):
         agree(first, x := torch.randn(size))
         agree(second, torch.randn(3), x)
@@ -211,7 +236,9 @@ def test_memory_is_bounded_and_no_argument_is_kept(ops, monkeypatch):
 
 def test_two_threads():
     state = types.SimpleNamespace(failures=[])
-    functions = [to.fuse(lambda x: Block.forward(module, x)) for module in [Block()] for _ in range(2)]
+    functions = [
+        to.fuse(lambda x: Block.forward(module, x)) for module in [Block()] for _ in range(2)
+    ]
 
     def work(offset):
         try:

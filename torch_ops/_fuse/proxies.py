@@ -93,6 +93,10 @@ def proxy_like(x: torch.Tensor, requires_grad: bool) -> Proxy:
     """It is never a leaf that requires grad, which could not be written."""
     proxy = Proxy(meta_like(x), x.device)
     if requires_grad:
-        with torch.enable_grad():
-            _Attach.apply(proxy, torch.empty(0, requires_grad=True))
+        attach(proxy)
     return proxy  # type: ignore[no-any-return]
+
+
+def attach(proxy: Proxy) -> None:
+    with torch.enable_grad():
+        _Attach.apply(proxy, torch.empty(0, requires_grad=True))

@@ -18,7 +18,7 @@ from .._tensor.rows import FUNCTIONS
 from .._tensor.trees import leaves, mapped
 from .errors import refusal, users_line
 from .numbers import Axis, SizedFloat, SizedInt, origin_of, size_of
-from .proxies import Proxy, proxy_like
+from .proxies import Proxy, attach, proxy_like
 from .record import Call, Info, Record, Ref, Size, info_of
 
 _EXACT_FAMILIES = {"Shapes", "Indexing", "Conversions"}
@@ -33,6 +33,7 @@ class Memory:
     is_constant: bool = False  # so the real tensors hold its values
     is_sized: bool = False  # a constant that depends on some size
     was_constant: bool = False
+    requires_grad: bool = False  # since a write. Autograd does not know a constant's views as such
 
 
 @dataclass(eq=False)
@@ -140,6 +141,9 @@ class Recorder:
                 known.proxy = proxy_like(x, x.requires_grad)
                 self._memories[_storage_of(known.proxy)] = known.memory
             self._known[id(known.proxy)] = known
+        if known.memory.requires_grad and not (known.proxy.requires_grad or known.is_detached_view):
+            with self.quiet():
+                attach(known.proxy)
         known.proxy.constant = known.tensor if known.memory.is_constant else None
         return known.proxy
 
@@ -255,8 +259,11 @@ class Recorder:
             ):
                 is_itself = len(made) == 1 and id(made[0]) in originals
                 self._note(function, args, kwargs, [] if is_itself else made, written)
-        for x in written:
-            self.known(x).memory.is_constant = False
+            for known in map(self.known, written):
+                known.memory.is_constant = False
+                known.memory.requires_grad |= (
+                    known.memory.was_constant and self.stand_in(known.tensor).requires_grad
+                )
         return mapped(lambda y: originals.get(id(y), y), result)
 
     def become(self, x: Tensor, view: Proxy) -> None:

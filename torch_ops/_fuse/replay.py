@@ -96,6 +96,14 @@ class Replay:
         }
         bases = [memories.get(infos[k].memory) for k in call.results]
         row = FUNCTIONS[call.function][0] if call.function in FUNCTIONS else None
+        if (
+            row is not None
+            and row.family in ("Layers", "Losses")
+            and "nearest" not in kwargs.get("mode", "")
+        ):
+            first = next(x for x in leaves(call.arguments) if isinstance(x, Ref))
+            if _is_narrow(infos[first.tensor].dtype):
+                raise TypeError("it has its own rounding for narrow integers. Convert to floats")
         trace.is_view = any(base is not None for base in bases)
         with torch.set_grad_enabled(not call.is_detached):
             result = trace.table.call(call.function, args, kwargs)

@@ -20,7 +20,6 @@ _FUNCTIONS = {
     "maximum": max,
     "minimum": min,
     "abs": abs,
-    "sign": lambda n: (n > 0) - (n < 0),
 }
 
 
@@ -34,7 +33,10 @@ def fits_a_shape_string(text: str) -> bool:
 
 def evaluated(code: Any, values: Mapping[str, Any]) -> Any:
     """The code is arithmetic that this module wrote."""
-    return eval(code, _FUNCTIONS, values)
+    try:
+        return eval(code, _FUNCTIONS, values)
+    except (NameError, SyntaxError):
+        raise ValueError("a size is computed from more than sizes") from None
 
 
 def traced(text: str, values: Mapping[str, Any]) -> Int:

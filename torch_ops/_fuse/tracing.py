@@ -12,6 +12,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .._formula.context import recording
 from .._tensor.trees import mapped
 from .errors import FuseError, refusal
 from .masks import DEPENDS_ON_MASK
@@ -53,7 +54,8 @@ class Tracer:
             recorder, structure, results = self._run(args, kwargs, kept)
             positions = {id(x): k for k, x in enumerate(tensors)}
             outputs: list[Tensor] = []
-            leaves = [self._leaf(recorder, y, outputs) for y in results]
+            with recording(recorder), recorder.quiet():
+                leaves = [self._leaf(recorder, y, outputs) for y in results]
             record, plan = recorder.finish(outputs), Plan(tensors, kept)
             if record.calls or outputs:
                 inputs = [recorder.inputs[k] for k in record.inputs]
@@ -122,7 +124,8 @@ class Tracer:
             outputs.append(y)
         position = next(k for k, other in enumerate(outputs) if other is y)
         has_history = recorder.has_grad and any(x.requires_grad for x in recorder.inputs.values())
-        is_detached = has_history and not y.requires_grad and y.dtype.to_real().is_floating_point
+        requires_grad = recorder.stand_in(y).requires_grad
+        is_detached = has_history and not requires_grad and y.dtype.to_real().is_floating_point
         return "output", (position, recorder.infos[number].order, is_detached)
 
     def _template_for(self, record: Record) -> tuple[Template, dict[str, Any]]:
