@@ -22,6 +22,8 @@ std::vector<ProgramPass> lowering_passes(const Variant& variant, const Target& t
       {"put_steps_outermost", put_steps_outermost},
       {"keep_own_half", [&](Program& p) { keep_own_half(p, variant); }},
       {"fix_sizes", [&](Program& p) { fix_sizes(p, variant); }},
+      {"merge_axes", merge_axes},
+      {"split_written_axes", split_written_axes},
       {"rebase_windows", rebase_windows},
       {"stage_products", [&](Program& p) { stage_products(p, target); }},
       {"guard_ranges", [&](Program& p) { guard_ranges(p, target); }},

@@ -47,6 +47,12 @@ void fix_sizes(Program& program, const Variant& variant);
 // Removes the buffers' axes of constant length 1, so that a column [n, 1] is a contiguous row.
 void drop_unit_axes(Program& program);
 
+// Makes one axis of two that every access walks together, as a pointwise formula does an image's.
+void merge_axes(Program& program);
+
+// Makes two axes of one that is written as y[g * n + k], so that the store covers its buffer.
+void split_written_axes(Program& program);
+
 // Makes a window that slides start at 0, so that x[k] for i - 1 <= k < i + 2 is x[i + k - 1].
 void rebase_windows(Program& program);
 

@@ -25,6 +25,14 @@ std::set<int64_t> short_rows(const Program& program) {
   return extents;
 }
 
+// As g does in x[g * n + i]. Written out, each block would become a store to a piece of an axis.
+bool counts_blocks(const Store& store, Value variable) {
+  const Values nodes = topological(store.roots(), [=](Value v) { return v.uses(variable); });
+  return std::any_of(nodes.begin(), nodes.end(), [=](Value node) {
+    return node.is(Prim::Mul) && node.type() == Type::Int && contains(node.operands(), variable);
+  });
+}
+
 class Unroller {
  public:
   // Unrolling along a table turns its entries into constants, so that offsets taken from it make
@@ -66,7 +74,7 @@ class Unroller {
       const Value variable = store.domain[k];
       const std::optional<Values> points =
           points_of(variable, store.domain, store.roots(), copies.size());
-      if (!points) continue;
+      if (!points || counts_blocks(store, variable)) continue;
       std::vector<Store> more;
       for (const Value point : *points) {
         for (Store copy : copies) {

@@ -180,13 +180,13 @@ std::string emit(const KernelSpec& spec) {
   return cpu::emit(program_of(spec), spec.variant);
 }
 
-// As the CPU runs them, before indices become offsets.
+// As the CPU runs them with no matrix library, before indices become offsets.
 std::string describe_loops(const KernelSpec& spec) {
   std::string text;
   const Observer keep = [&text](std::string_view pass, const Tree& tree) {
     if (pass == "sum_in_registers") text = describe(tree);
   };
-  cpu::schedule(program_of(spec), spec.variant, with_products(kCpu), keep);
+  cpu::schedule(program_of(spec), spec.variant, kCpu, keep);
   return text;
 }
 

@@ -165,7 +165,7 @@ class Recorder:
 
     def size(self, x: Tensor, axis: int, value: int) -> int:
         known = self._known.get(id(x))
-        if known is None or (known.number in self.steady and value <= 8):
+        if known is None or value < 2 or (known.number in self.steady and value <= 8):
             return value
         if known.memory.is_constant:
             return SizedInt(value) if known.memory.is_sized else value

@@ -98,7 +98,7 @@ class Replay:
         row = FUNCTIONS[call.function][0] if call.function in FUNCTIONS else None
         if (
             row is not None
-            and row.family in ("Layers", "Losses")
+            and (row.family in ("Layers", "Losses") or row.spelling == "F.softmin")
             and "nearest" not in kwargs.get("mode", "")
         ):
             first = next(x for x in leaves(call.arguments) if isinstance(x, Ref))

@@ -24,6 +24,7 @@ from .axes import (
 from .dtypes import converted, like
 from .pointwise import logaddexp, real
 from .rows import Family
+from .shapes import reshaped
 
 family = Family("Reductions")
 row = family.row
@@ -167,8 +168,9 @@ def var_mean(
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     correction = int(unbiased is None or unbiased) if correction is None else correction
-    squares = sum_(squared_size(x - mean(x, dim, keepdim=True)), dim, keepdim)
-    return squares / larger(_count(x, dim) - correction, 0), mean(x, dim, keepdim)
+    average = mean(x, dim, keepdim=True)
+    squares = sum_(squared_size(x - average), dim, keepdim)
+    return squares / larger(_count(x, dim) - correction, 0), reshaped(average, squares.shape)
 
 
 def _root(x: X, power: X = 0.5) -> X:

@@ -99,12 +99,14 @@ def _groups(old: Sequence[Int], new: Sequence[Int]) -> list[tuple[list[int], lis
 
 def reshaped(x: X, shape: Sequence[Any]) -> X:
     old, new = x.shape, [size if is_fixed(size, -1) else as_size(size) for size in shape]
+    if oracle := current_trace().sizes:
+        new = [oracle.settled(size) for size in new]
     open_axes = [axis for axis, size in enumerate(new) if is_fixed(size, -1)]
     check(len(open_axes) <= 1, "only one size can be -1")
     for axis in open_axes:
         check(not any(is_fixed(size, 0) for size in new), "-1 could be any size beside a 0")
         new[axis] = _remaining(*_without_ends(old, new, axis))
-    if oracle := current_trace().sizes:
+    if oracle:
         new = [oracle.settled(size) for size in new]
     else:
         common(product(old), product(new), "view")
