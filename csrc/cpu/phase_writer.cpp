@@ -82,11 +82,12 @@ class PhaseWriter {
   void write_lanes(Value variable, const Block& body) {
     const auto [begin, end] = bounds_of(variable);
     const std::string j = values_.fresh("j");
-    if (!body.empty() && body[0].as<Interior>()) {
-      write_interior(variable, body[0], j, begin, end);
-    } else {
-      values_.open();
+    std::vector<std::string> ranges;
+    while (ranges.size() < body.size() && body[ranges.size()].as<Interior>()) {
+      ranges.push_back(declare_range(*body[ranges.size()].as<Interior>(), begin, end));
     }
+    values_.open();
+    for (size_t k = 0; k < ranges.size(); ++k) write_interior(variable, body[k], ranges[k], j, end);
     values_.open();
     values_.bind(variable, j, true);
     values_.innermost().lanes =
@@ -98,19 +99,21 @@ class PhaseWriter {
                   " += L::count) {");
   }
 
-  // Opens the scope of the vector loop, after what must come before it.
-  void write_interior(Value variable, const Statement& statement, const std::string& j,
-                      const std::string& begin, const std::string& end) {
-    const Interior& interior = *statement.as<Interior>();
-    const std::string range = values_.fresh("interior");
+  std::string declare_range(const Interior& interior, const std::string& begin,
+                            const std::string& end) {
+    std::string range = values_.fresh("interior");
     values_.line("Interior " + range + "{" + begin + ", " + end + "};");
     for (const Requirement& requirement : interior.requirements) {
       values_.line(range + ".require<" + std::to_string(requirement.slope) + ">(" +
                    join({values_.scalar(requirement.base), values_.scalar(requirement.size)}) +
                    ");");
     }
-    values_.open();
-    values_.open().unguarded = &interior.unguarded;
+    return range;
+  }
+
+  void write_interior(Value variable, const Statement& statement, const std::string& range,
+                      const std::string& j, const std::string& end) {
+    values_.open().unguarded = &statement.as<Interior>()->unguarded;
     if (statement.body.empty()) {
       values_.line(j + " = " + range + ".end;");
     } else {

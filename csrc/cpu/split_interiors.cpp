@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/passes.h"
+#include "cpu/seams.h"
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "loops/access.h"
@@ -34,6 +35,11 @@ class Assumptions {
     });
     for (Value& value : values) value = rewriter(value);
     return values;
+  }
+
+  bool assume_side(const Seam& seam, bool is_below) {
+    return is_below ? assume(seam.loop, seam.place)
+                    : assume(seam.loop - seam.place, seam.loop[1] - seam.place);
   }
 
   std::vector<Requirement> requirements() const {
@@ -114,7 +120,8 @@ void prune(Block& block, bool is_ordered) {
   block = std::all_of(kept.begin(), kept.end(), only_asks) ? Block() : std::move(kept);
 }
 
-Statement interior_of(const Statement& lanes, const Values& outside, bool is_ordered) {
+Statement interior_of(const Statement& lanes, const Values& outside, bool is_ordered,
+                      const std::optional<Seam>& seam, bool is_below) {
   Block body = lanes.body;
   // A prefetch looks past the end on purpose, and nothing is assumed of it.
   std::vector<std::pair<Prefetch*, Value>> ahead;
@@ -123,6 +130,10 @@ Statement interior_of(const Statement& lanes, const Values& outside, bool is_ord
       ahead.emplace_back(own, std::exchange(own->offset, {}));
   });
   Assumptions assumptions(lanes.variables[0], outside);
+  if (seam && assumptions.assume_side(*seam, is_below)) {
+    change_values(body, [&](const Values& values) { return beside(values, *seam, is_below); });
+    prune(body, is_ordered);
+  }
   change_values(body, [&](const Values& values) { return assumptions.simplified(values); });
   for (const auto& [own, offset] : ahead) own->offset = offset;
   prune(body, is_ordered);
@@ -142,7 +153,14 @@ Statement interior_of(const Statement& lanes, const Values& outside, bool is_ord
 
 void split_interiors_of(Statement& statement, const Values& outside, bool is_ordered) {
   if (statement.as<Lanes>()) {
-    statement.body.insert(statement.body.begin(), interior_of(statement, outside, is_ordered));
+    const Values values = values_in(statement.body);
+    const auto reduces = [](Value value) { return value.node().reduce_depth > 0; };
+    const std::optional<Seam> seam = std::any_of(values.begin(), values.end(), reduces)
+                                         ? std::nullopt
+                                         : seam_in(values, joined(outside, statement.variables));
+    Block interiors = {interior_of(statement, outside, is_ordered, seam, true)};
+    if (seam) interiors.push_back(interior_of(statement, outside, is_ordered, seam, false));
+    statement.body.insert(statement.body.begin(), interiors.begin(), interiors.end());
     return;
   }
   for (Statement& inner : statement.body) {

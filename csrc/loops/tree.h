@@ -133,8 +133,8 @@ struct Requirement {
   Value size;
 };
 
-// The first statement of Lanes. Where all the lanes meet the requirements, its body may run in
-// place of the statements that follow it.
+// The first statement of Lanes, or the second. Where all the lanes meet the requirements, its body
+// may run in place of the statements that follow it.
 struct Interior {
   std::vector<Requirement> requirements;
   // The reads and reductions that rely on them, and so may not be moved out of the body.

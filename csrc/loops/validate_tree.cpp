@@ -94,7 +94,8 @@ void validate_block(const Tree& tree, const Block& block, const Context& around,
     } else if (const auto* term = statement.as<Accumulate>()) {
       require(around.totals.count(term->total) != 0, "a term has a total around it");
     } else if (statement.as<Interior>()) {
-      require(is_lanes && &statement == &block.front(), "an interior comes first in its lanes");
+      require(is_lanes && (&statement == &block.front() || (&statement - 1)->as<Interior>()),
+              "interiors come first in their lanes");
     }
     validate_block(tree, statement.body, inside, statement.as<Lanes>() != nullptr);
   }

@@ -176,6 +176,9 @@ def test_a_costly_value_of_the_inner_loop_is_computed_for_one_row_only():
     def scaled(x, w):
         return lambda t, k: x[t, k] * to.exp(w[k])
 
+    def by_row(x, gain):
+        return x * gain[:, None]
+
     found = counts(scaled, "[m, n], [n] -> [m, n]", [(20, 7), (7,)], m=20, n=7)
     assert found["instructions"] == 7 * exponential_cost() + 20 * 7
     assert (found["allocated"], found["tasks"] > 20) == (7, True)  # threads still share the rows
@@ -328,3 +331,32 @@ def test_a_team_takes_a_row_through_a_whole_softmax():
 
 def test_a_thread_takes_several_points_of_a_stencil():
     assert blur_counts(device="cuda", boundary="zeros")["tasks"] == 8 * 12 // 4
+
+
+def test_axes_that_are_always_walked_together_become_one():
+    def scaled(x, gain):
+        return x * gain[:, None, None]
+
+    def by_row(x, gain):
+        return x * gain[:, None]
+
+    found = counts(scaled, "[c, h, w], [c] -> [c, h, w]", [(2, 8, 3), (2,)], c=2, h=8, w=3)
+    flat = counts(by_row, "[c, n], [c] -> [c, n]", [(2, 24), (2,)], c=2, n=24)
+    assert found == flat
+
+
+def test_an_output_that_is_written_in_blocks_is_not_cleared_first():
+    def centred(x):
+        groups = x.view(8, -1)
+        return (groups - groups.mean(1, keepdim=True)).view(x.shape)
+
+    op = lib.formula("[8 * q, n] -> [8 * q, n]")(centred)
+    assert "fill out" not in to.explain(op)
+
+
+def test_each_side_of_a_seam_has_an_interior():
+    def swapped(x):
+        return torch.cat([-x[x.shape[0] // 2 :], x[: x.shape[0] // 2]])
+
+    found, whole = (counts(f, "[n] -> [n]", [(64,)], n=64) for f in (swapped, copy))
+    assert found["interior"] == whole["interior"] > 0

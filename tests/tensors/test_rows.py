@@ -277,3 +277,17 @@ def test_sympy_numbers_and_numpy_tables():
     table = np.array([[1.0, 2], [3, 4]])
     function = lambda x: sympy.Rational(1, 2) * x + (sympy.pi - x[0]) + to.table(table)[1]
     assert_close(run("[2] -> [2]", function, X), X / 2 + math.pi + 1 + torch.tensor([3, 4]))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_both_sides_of_a_seam_at_any_place(axis):
+    def joined(a, b):
+        return torch.cat([a.sin(), 2 * b], axis).square()
+
+    shapes = ["[m, w], [n, w] -> [m + n, w]", "[w, m], [w, n] -> [w, m + n]"][axis]
+    op = lib.formula(shapes)(joined)
+    for sizes in [(0, 40), (1, 1), (16, 32), (37, 50), (45, 0)]:
+        a, b = (
+            torch.randn(size, 35).transpose(0, axis).contiguous().requires_grad_() for size in sizes
+        )
+        assert_close_with_gradients(op(a, b), joined(a, b), [a, b])
