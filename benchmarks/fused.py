@@ -1,5 +1,6 @@
 """`to.fuse` on the functions and modules of public libraries, as they are."""
 
+import copy
 import importlib.util
 import itertools
 import os
@@ -10,7 +11,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 from library_cases import CASES, lines_of, make
@@ -20,6 +23,7 @@ from torch.utils import _pytree as pytree
 
 import torch_ops as to
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IMAGES = {"b": 4, "h": 256, "w": 256}
 TOKENS = {"b": 4, "t": 1024, "d": 1024}
 MAPS = {"b": 16, "d": 96, "h": 56, "w": 56}
@@ -203,6 +207,37 @@ def costs(settings: Settings) -> Iterator[Table]:
     new_size = (time.perf_counter() - start) / len(sizes)
     columns = ["formula, µs", "fused, µs", "fused at a new size, µs"]
     yield Table("A call on 8 elements", columns, [[1e6 * formula, 1e6 * fused, 1e6 * new_size]])
+
+
+def language_model(settings: Settings) -> Iterator[Table]:
+    """A pretrained model, which is downloaded, with its norms, rotary and activations fused."""
+    if settings.quick or not importlib.util.find_spec("transformers"):
+        return
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers.models.llama import modeling_llama as llama
+
+    plain = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    fused, rotary = copy.deepcopy(plain), llama.apply_rotary_pos_emb
+    for name, module in fused.named_modules():
+        if isinstance(module, llama.LlamaRMSNorm) or name.endswith("act_fn"):
+            to.fuse(module)
+    text = (Path(__file__).parent.parent / "README.md").read_text()
+    tokens = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids[:, :512]
+
+    def step(model: torch.nn.Module, rotate: Callable) -> tuple[torch.Tensor, ...]:
+        with mock.patch.object(llama, "apply_rotary_pos_emb", rotate):
+            result = model(tokens, labels=tokens, use_cache=False)
+        return result.logits, *torch.autograd.grad(result.loss, list(model.parameters()))
+
+    calls = {"plain": partial(step, plain, rotary), "fused": partial(step, fused, to.fuse(rotary))}
+    errors = [
+        float((a - b).detach().norm() / a.detach().norm())
+        for a, b in zip(calls["plain"](), calls["fused"]())
+    ]
+    before, after = medians(calls, settings.rounds).values()
+    columns = ["error of the logits", "of the worst gradient", "plain, s", "fused, s", "speed-up"]
+    row: list[str | float] = [errors[0], max(errors[1:]), before, after, before / after]
+    yield Table(f"A training step of {MODEL} on 512 tokens", columns, [row])
 
 
 if __name__ == "__main__":

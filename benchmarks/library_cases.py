@@ -101,7 +101,7 @@ CASES = {
         K.losses.welsch_loss | image(), image(), "mean"
         K.losses.geman_mcclure_loss | image(), image(), "mean"
         K.losses.inverse_depth_smoothness_loss | image(1), image()
-        K.losses.binary_focal_loss_with_logits | image(), unit(b, 3, h, w).detach(), 0.25, 2.0, "mean"
+        K.losses.binary_focal_loss_with_logits | image(), image().detach(), 0.25, 2.0, "mean"
         K.losses.focal_loss | image(), labels(3, b, h, w), 0.5, 2.0, "mean"
         K.losses.dice_loss | image(), labels(3, b, h, w)
         K.losses.js_div_loss_2d | image(), image()
@@ -168,7 +168,7 @@ CASES = {
         llama.repeat_kv | heads(), 3
         llama.LlamaMLP(config("Llama", d)) | tokens(),
         llama.LlamaRotaryEmbedding(config("Llama", d)) | tokens(), labels(99, b, t)
-        llama.eager_attention_forward | attending(), heads(), heads(), heads(), normal(b, 1, t, t), 0.1
+        llama.eager_attention_forward | attending(), heads(), heads(), heads(), normal(t, t), 0.1
         gemma.GemmaRMSNorm(d) | tokens(),
         t5.T5LayerNorm(d) | tokens(),
         t5.T5Attention._relative_position_bucket | labels(99, t, t) - 50,

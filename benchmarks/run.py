@@ -47,6 +47,7 @@ SECTIONS = {
     "fuse-survey": fused.survey,
     "fuse-speed": fused.speed,
     "fuse-costs": fused.costs,
+    "fuse-model": fused.language_model,
     "build": cold_build.cold_build,
 }
 GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")

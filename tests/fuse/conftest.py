@@ -1,4 +1,4 @@
-"""Most tests of `to.fuse` are about the formula that it makes, so they run that in the interpreter."""
+"""Most tests of `to.fuse` are about the formula that it makes, and run that in the interpreter."""
 
 import pytest
 

@@ -137,19 +137,13 @@ def test_pytorchs_samples(part, ops):
     compared = 0
     for name in sorted(opinfo.OPS)[part::8]:
         for dtype in (torch.float64, torch.uint8):
-            for function, inputs, sample in opinfo.cases(opinfo.OPS[name], dtype, 2, widens=False):
+            for function, inputs, _ in opinfo.cases(opinfo.OPS[name], dtype, 2, widens=False):
                 try:
                     found, expected = to.fuse(function)(*inputs), function(*inputs)
                 except to.FuseError:
                     continue
-                assert_close(
-                    found,
-                    expected,
-                    equal_nan=True,
-                    rtol=1e-2 if name in ("half", "bfloat16") else 1e-4,
-                    atol=1e-4,
-                    msg=lambda m: f"{name} {sample}: {m}",
-                )  # noqa: B023
+                rtol = 1e-2 if name in ("half", "bfloat16") else 1e-4
+                assert_close(found, expected, equal_nan=True, rtol=rtol, atol=1e-4, msg=name)
                 compared += 1
     assert compared > 100
 

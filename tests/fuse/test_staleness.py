@@ -236,9 +236,8 @@ def test_memory_is_bounded_and_no_argument_is_kept(ops, monkeypatch):
 
 def test_two_threads():
     state = types.SimpleNamespace(failures=[])
-    functions = [
-        to.fuse(lambda x: Block.forward(module, x)) for module in [Block()] for _ in range(2)
-    ]
+    module = Block()
+    functions = [to.fuse(lambda x: Block.forward(module, x)) for _ in range(2)]
 
     def work(offset):
         try:

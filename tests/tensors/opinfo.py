@@ -187,7 +187,7 @@ def _failures(op, most):
         try:
             check()
         except Exception as error:
-            yield f"{label[:330]}\n      {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            yield f"{label[:330]}\n      {error!r:.200}"
 
 
 if __name__ == "__main__":

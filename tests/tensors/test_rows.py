@@ -1,4 +1,4 @@
-"""What PyTorch has no samples for, the language's newer parts, and the remedies that errors name."""
+"""What PyTorch has no samples for, boundaries and scatters, and the remedies that errors name."""
 
 import inspect
 import math
@@ -51,6 +51,7 @@ def unsampled(x, k):
         *F.adaptive_max_pool2d_with_indices(images, 2),
         *F.adaptive_max_pool3d_with_indices(images, (1, 2, 2)),
         F.affine_grid(x[None, :2, :3], (1, 1, h, w), align_corners=False),
+        F.fold(x.t()[None, :4], (2, 4), 2),
         F.affine_grid(x[None, :3, :4], (1, 1, 1, h, w), align_corners=True),
         (k * 100).byte().long() + (k * 100).char() + (k << 14).short() + (k << 30).int(),
     ]

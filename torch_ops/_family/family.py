@@ -156,7 +156,7 @@ class Family:
                     aliases[spec.name] = written.name
                 elif overlap(x, other):
                     raise self._error(
-                        f"'{written.name}' is written in place, and overlaps '{spec.name}': pass a clone"
+                        f"'{written.name}' is written, and overlaps '{spec.name}': pass a clone"
                     )
         return tuple(aliases.items())
 

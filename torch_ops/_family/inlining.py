@@ -107,7 +107,8 @@ class _Call:
                 self.others[name] = operate(_CONVERSIONS[parameter.type], as_value(value))
             elif value is None:
                 self.others[name] = None
-        self.tensors, batches, axes = {}, [], []
+        self.tensors, batches = {}, []
+        axes: list[tuple[str, Int]] = []
         for spec in self.specs:
             x = _as_declared(frozen(as_traced(arguments[spec.name])), spec)
             extra = len(x.shape) - spec.rank

@@ -60,7 +60,7 @@ def _with_number_attributes(python: inspect.Signature) -> inspect.Signature:
     def annotated(p: inspect.Parameter) -> inspect.Parameter:
         kind = type(p.default) if p.annotation is p.empty else p.annotation
         if kind in (bool, int):
-            return p.replace(annotation=Static[kind])  # type: ignore[valid-type]
+            return p.replace(annotation=Annotated[kind, _STATIC])
         return p.replace(annotation=kind) if kind in (float, str) else p
 
     return python.replace(parameters=[*map(annotated, python.parameters.values())])

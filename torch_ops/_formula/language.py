@@ -157,7 +157,7 @@ def mean(extents: Extents, function: Body) -> Value:
 
 
 def prod(extents: Extents, function: Body) -> Value:
-    """The product of `function` over extents that no index or element changes. An empty one is 1."""
+    """The product of `function` over extents that no index or element changes. If empty, 1."""
     ranges = _ranges(extents)
     function = as_function(function, len(ranges), "to.prod")
     if not ranges:

@@ -140,7 +140,8 @@ def scan(
     for k, storage in enumerate(initial):
         if len(storage.handles) == 1 and (_code_of(step), k) in trace.findings.complex_loops:
             initial[k] = _as_complex(storage)
-    record, records = None, []
+    record = None
+    records: list[Storage] = []
 
     def body(t: Any, handles: list[Any]) -> list[Any]:
         nonlocal record

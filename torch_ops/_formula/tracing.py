@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -106,9 +107,7 @@ def _arguments(own: Trace, boundary: Any, dtypes: Mapping[str, torch.dtype]) -> 
     for name, mutated in setting.aliases.items():
         rules = rules_in(arguments[name])
         is_alike = rules == rules_in(arguments[mutated])
-        alias = view_of(
-            arguments[mutated], lambda x, rules=rules: with_rules(x, rules), lambda _, new: new
-        )  # type: ignore[misc]
+        alias = view_of(arguments[mutated], partial(with_rules, rules=rules), lambda _, new: new)
         arguments[name] = arguments[mutated] if is_alike else alias
     if setting.seeds:
         own.seed = sum(arguments.pop(name) for name in setting.seeds)

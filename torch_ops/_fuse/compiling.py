@@ -1,7 +1,8 @@
 """A fused function under `torch.compile`.
 
-Dynamo traces `call`. That reads each tensor and number that the function can reach, so Dynamo guards
-them, and then runs the plan, whose operator enters the graph. The rest runs while Dynamo compiles.
+Dynamo traces `call`. That reads each tensor and number that the function can reach, so Dynamo
+guards them, and then runs the plan, whose operator enters the graph. The rest runs while Dynamo
+compiles.
 """
 
 import types

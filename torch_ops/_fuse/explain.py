@@ -42,7 +42,8 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
         return _of_op(target, args, kwargs)
     fused = target.forward if isinstance(target, torch.nn.Module) else target
     if isinstance(fused, types.MethodType):
-        fused, args = fused.__func__, (fused.__self__, *args)
+        args = (fused.__self__, *args)
+        fused = fused.__func__
     if not isinstance(fused, Fused):
         raise TypeError(f"to.explain takes an operator, or what to.fuse returned, got {target!r}")
     plan, tensors = fused._prepare(args, kwargs)

@@ -26,8 +26,8 @@ def places_of(function: Callable[..., Any]) -> tuple[list[Any], list[tuple[dict[
         objects, names = places_of(function.__func__)
         return [function.__self__, *objects], names
     if not isinstance(function, types.FunctionType):
-        is_module = isinstance(function, torch.nn.Module)
-        method = type(function).forward if is_module else type(function).__call__
+        name = "forward" if isinstance(function, torch.nn.Module) else "__call__"
+        method = getattr(type(function), name)
         is_python = inspect.isfunction(method)
         return places_of(types.MethodType(method, function)) if is_python else ([], [])
     objects = [*(function.__closure__ or ()), function.__defaults__]

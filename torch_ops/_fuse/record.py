@@ -147,7 +147,7 @@ class Record:
         return Slot(len(self.numbers) - 1)
 
     def take_numbers(self, steady: set[int]) -> None:
-        """Moves them into the list. `steady` are the inputs whose sizes are not likely to change."""
+        """Moves them into the list. The sizes of the `steady` inputs are not likely to change."""
 
         def in_origin(origin: Any) -> Any:
             if isinstance(origin, Arithmetic):

@@ -1,7 +1,8 @@
 """Keeps the account of one run of a function: its tensors, and the calls that made them.
 
 A tensor that comes from Python numbers alone is a *constant*. It is really computed, so that Python
-may read it. The operator computes it again if that is exact and cheap, and else takes it as an input.
+may read it. The operator computes it again if that is exact and cheap, and else takes it as an
+input.
 """
 
 import numbers
@@ -240,7 +241,7 @@ class Recorder:
         run: Callable[[Callable[[Any], Any]], Any],
         written: Sequence[Tensor],
     ) -> Any:
-        """Records `function` of the table. `run` makes the call, given what to do to each argument."""
+        """Records `function` of the table. `run(each)` makes the call on `each(argument)`."""
         originals = {id(self.stand_in(x)): x for x in tensors_in((args, kwargs))}
         self.read_constants = []
         with self.quiet():

@@ -1,8 +1,8 @@
 """Gives the sizes of a record as few names as its calls allow.
 
 Each axis of an input starts with a name of its own. Where a replay needs two sizes to be equal, one
-name is defined by the others, and the replay runs again. Where it asks a question, the answer is that
-for this record, and the question becomes a guard that later records must pass.
+name is defined by the others, and the replay runs again. Where it asks a question, the answer is
+that for this record, and the question becomes a guard that later records must pass.
 """
 
 import ast
@@ -183,10 +183,8 @@ class Oracle:
     def _factor(self, text: str, name: str) -> bool:
         """For `n - 12 * (n // 12)`, n is 12 times a new name."""
         values = self._solution.values
-        divisions = [
-            n for n in ast.walk(ast.parse(text)) if isinstance(getattr(n, "op", 0), ast.FloorDiv)
-        ]
-        for divisor in (ast.unparse(division.right) for division in divisions):
+        operations = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.BinOp)]
+        for divisor in (ast.unparse(n.right) for n in operations if isinstance(n.op, ast.FloorDiv)):
             factor = evaluated(divisor, values)
             if name in names_in(divisor) or factor < 1 or values[name] % factor:
                 continue

@@ -98,7 +98,7 @@ class Tracer:
         finally:
             left = [_restore(state, old, recorder) for state, old in zip(states, before)]
         if names := [name for own in left for name in own]:
-            reason = f"it leaves a traced tensor in `{names[0]}`. Return it, or write to a buffer in place"
+            reason = f"it leaves a traced tensor in `{names[0]}`. Return it, or write in place"
             raise refusal(self._name, reason)
         results, structure = pytree.tree_flatten(result, _is_size)
         return recorder, structure, results

@@ -212,7 +212,9 @@ class _Operators(TorchDispatchMode):
                     lambda x: recorder.known(x).tensor if isinstance(x, Tensor) else x,
                     (args, kwargs),
                 )
-                return recorder.constant_call(None, *real, lambda: operator(*real[0], **real[1]))
+                return recorder.constant_call(
+                    None, real[0], real[1], lambda: operator(*real[0], **real[1])
+                )
             translation = aten.translated(operator, args, kwargs)
             if translation is None:
                 reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {

@@ -204,9 +204,9 @@ class _Kernel:
             if may_meet and read.offsets != write.offsets:
                 frame = users_frame()
                 warnings.warn_explicit(
-                    f"{read.field.name} is written, and read at a neighbour. pystencils would sweep "
-                    "in place, as Gauss-Seidel does, but this operator reads only the old values, "
-                    "as Jacobi does. To say that this is meant, write to another field",
+                    f"{read.field.name} is written, and read at a neighbour. pystencils would "
+                    "sweep in place, as Gauss-Seidel does, but this operator reads only the old "
+                    "values, as Jacobi does. If that is meant, write to another field",
                     UserWarning,
                     frame.f_code.co_filename,
                     frame.f_lineno,

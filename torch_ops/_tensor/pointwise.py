@@ -115,7 +115,6 @@ family.anywhere("log10")(lambda x: to.log(x) / math.log(10))
 family.anywhere("ldexp")(lambda x, other: x * 2.0**other)
 family.anywhere("deg2rad")(lambda x: x * (math.pi / 180))
 family.anywhere("rad2deg")(lambda x: x * (180 / math.pi))
-family.anywhere("frac")(lambda x: x - trunc(x))
 family.anywhere("logical_not")(lambda x: ~_is_true(x))
 family.anywhere("logical_and")(lambda x, other: _is_true(x) & _is_true(other))
 family.anywhere("logical_or")(lambda x, other: _is_true(x) | _is_true(other))
@@ -164,6 +163,9 @@ def copysign(x: X, other: X) -> X:
 @pointwise("trunc fix")
 def trunc(x: X) -> X:
     return to.where(x < 0, to.ceil(x), to.floor(x)) if kind(x) == "float" else x
+
+
+family.anywhere("frac")(lambda x: x - trunc(x))
 
 
 @pointwise("round special.round")

@@ -147,7 +147,6 @@ def reshape(x: X, *sizes: Any, shape: Any = None) -> X:
 
 view(".view_as")(lambda x, other: _viewed(x, other.shape))
 view(".reshape_as")(lambda x, other: reshape(x, other.shape))
-view("ravel")(lambda x: flatten(x))
 
 
 @view()
@@ -155,6 +154,9 @@ def flatten(x: X, start_dim: int = 0, end_dim: int = -1) -> X:
     first, last = (axis_of(dim, len(x.shape)) for dim in (start_dim, end_dim))
     check(first <= last, "start_dim cannot come after end_dim")
     return reshape(x, [*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :]])
+
+
+view("ravel")(lambda x: flatten(x))
 
 
 @view()

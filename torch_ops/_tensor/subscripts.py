@@ -115,7 +115,7 @@ def _counted(index: Any, size: Int, rule: Any) -> Int:
 
 
 class Subscript:
-    """A key, with one pick for each axis of the tensor: a Slice, an integer, or a tensor of them."""
+    """A key, with one pick for each axis of the tensor: a Slice, an integer or a tensor."""
 
     def __init__(self, x: X, key: Any, rules: Sequence[Any]) -> None:
         items = [item.tolist() if isinstance(item, np.ndarray) else item for item in _items(key)]
