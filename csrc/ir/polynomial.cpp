@@ -68,7 +68,7 @@ Polynomial::Polynomial(Value value) {
 
 Value Polynomial::value(Graph& graph) const {
   Affine sum;
-  for (auto [factors, coefficient] : terms) {
+  for (const auto& [factors, coefficient] : terms) {
     // The sizes come first, so that their product is computed outside the loops.
     Values ordered = factors;
     std::stable_partition(ordered.begin(), ordered.end(), is_call_constant);

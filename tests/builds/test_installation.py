@@ -17,7 +17,7 @@ from torch_ops._build.store import Store
 
 ROOT = Path(__file__).resolve().parents[2]
 VERSION = torch.__version__.partition("+")[0]
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+EXAMPLE = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
 HOOK = "from setuptools import build_meta; build_meta.build_{}('../dist')"
 INSTALL = ["-m", "pip", "install", "--no-compile"]
 
@@ -37,11 +37,11 @@ def succeed(*command, cwd, **environment):
 
 def test_the_readmes_example_runs_on_the_runtime_that_was_built(run_python, empty_cache):
     shape, *formula = run_python(EXAMPLE).splitlines()
-    assert shape == "torch.Size([256, 256])"
+    assert shape == "torch.Size([512])"
     assert formula[0].startswith("demo::heat(Tensor u, Tensor kappa, float dt=0.1)")
     assert any(line.startswith("grad_kappa[") for line in formula)
     built = sorted(entry.subject for entry in Store(empty_cache).entries())
-    assert len(built) == 2 and all(subject.startswith("demo::heat") for subject in built)
+    assert len(built) == 4 and sum(subject.startswith("demo::heat") for subject in built) == 2
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_the_readmes_example_runs_in_a_new_environment(tmp_path, empty_cache, en
     shutil.rmtree(tmp_path / "clone")
 
     result = succeed(python, "-c", EXAMPLE, cwd=tmp_path)
-    assert result.stdout.startswith("torch.Size([256, 256])")
+    assert result.stdout.startswith("torch.Size([512])")
     assert "Building its runtime" not in result.stderr
     assert str(environment) in succeed(python, "-m", "torch_ops", "doctor", cwd=tmp_path).stdout
 

@@ -99,6 +99,8 @@ def cases(op, dtype, most=None, widens=True):
     has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     samples = [sample for sample in samples if _is_usable(op, sample)]
+    # Those of meshgrid come from a set of strings, whose order differs between processes.
+    samples.sort(key=lambda sample: sample.kwargs.get("indexing", ""))
     for sample in random.Random(0).sample(samples, min(len(samples), most or len(samples))):
         function, inputs = _as_function(op, sample)
         yield function, [_widened(x) if widens else x for x in inputs], sample
