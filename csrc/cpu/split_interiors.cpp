@@ -123,17 +123,17 @@ void prune(Block& block, bool is_ordered) {
 Statement interior_of(const Statement& lanes, const Values& outside, bool is_ordered,
                       const std::optional<Seam>& seam, bool is_below) {
   Block body = lanes.body;
+  Assumptions assumptions(lanes.variables[0], outside);
+  if (seam && assumptions.assume_side(*seam, is_below)) {
+    change_values(body, [&](const Values& values) { return beside(values, *seam, is_below); });
+    prune(body, is_ordered);
+  }
   // A prefetch looks past the end on purpose, and nothing is assumed of it.
   std::vector<std::pair<Prefetch*, Value>> ahead;
   walk(body, [&ahead](Statement& statement) {
     if (auto* own = statement.as<Prefetch>())
       ahead.emplace_back(own, std::exchange(own->offset, {}));
   });
-  Assumptions assumptions(lanes.variables[0], outside);
-  if (seam && assumptions.assume_side(*seam, is_below)) {
-    change_values(body, [&](const Values& values) { return beside(values, *seam, is_below); });
-    prune(body, is_ordered);
-  }
   change_values(body, [&](const Values& values) { return assumptions.simplified(values); });
   for (const auto& [own, offset] : ahead) own->offset = offset;
   prune(body, is_ordered);

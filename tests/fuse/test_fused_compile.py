@@ -72,3 +72,9 @@ def test_a_write_and_the_backward_under_aot_autograd(graphs):
     x, state = torch.randn(2, 3, requires_grad=True), torch.ones(3)
     assert_close_with_gradients(step(x, state), Block.forward(module, x) / 2, [x, module.weight])
     assert state.tolist() == [0.5] * 3
+
+
+def test_a_recurrent_cell_whose_gates_are_written_piece_by_piece():
+    cell, x = torch.nn.GRUCell(32, 32), torch.randn(11, 32, requires_grad=True)
+    expected = cell(x, 2 * x)
+    assert_close_with_gradients(to.fuse(cell)(x, 2 * x), expected, [x, *cell.parameters()])
