@@ -49,11 +49,11 @@ wheel: $(call extras)
 demo: $(call extras,demo) build
 	$(PYTHON) -m torch_ops demo $(ARGS)
 
-test: $(call extras,test tensorflow pystencils) build
+test: $(call extras,test tensorflow pystencils nvrtc) build
 	$(PYTEST) $(ARGS)
 
 # Tests the wheel that `make wheel` left, in a folder that has none of the package's sources.
-test-wheel: $(call extras,test tensorflow pystencils)
+test-wheel: $(call extras,test tensorflow pystencils nvrtc)
 	rm -rf $(INSTALLED)
 	$(PYTHON) -m pip install --quiet --no-deps --no-index --target $(INSTALLED) dist/torch_ops-*.whl
 	cp -r README.md pyproject.toml benchmarks docs examples tests tools $(INSTALLED)

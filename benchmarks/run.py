@@ -9,6 +9,7 @@ import broadcasts
 import cliffs
 import cold_build
 import fused
+import instructions
 import lattices
 import layouts
 import limits
@@ -48,9 +49,11 @@ SECTIONS = {
     "fuse-speed": fused.speed,
     "fuse-costs": fused.costs,
     "fuse-model": fused.language_model,
+    "cuda-instructions": instructions.instructions,
+    "cuda-builds": instructions.cuda_builds,
     "build": cold_build.cold_build,
 }
-GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead")
+GPU_SECTIONS = ("workloads", "bandwidth", "memory", "overhead", "cuda-builds")
 CHARTED_SECTIONS = ("workloads", "held-out")
 
 

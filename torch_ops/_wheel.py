@@ -24,10 +24,13 @@ from typing import Any
 import torch
 
 from ._build import LEVELS, BuildError, BuildRequest, build_library, inputs_of, render
+from ._build.cuda import targets_of
 from ._build.ninja import job_count
+from ._build.toolchain import find_nvcc
 from ._core.loader import _C, RUNTIME_FOLDER
 from ._core.signature import dtype_name
 from ._kernels import requests
+from ._kernels.cuda import wheel_targets
 from ._kernels.prebuilt import MANIFEST_SUFFIX, kernel_folder
 from ._library import Library, contents_of
 
@@ -143,9 +146,18 @@ def _record(tag: str, *fields: str) -> str:
     return " ".join([tag, *(f'"{field}"' for field in quoted)]) + "\n"
 
 
+def _gpu_targets(part: _Part) -> list[str]:
+    """Empty if it has no device code, or if the user's own flags or library decide."""
+    if part.specs[0].device == "cuda" and part.specs[0].definition.is_formula:
+        return wheel_targets()
+    is_compiled = "kernel.cu" in part.request.generated
+    return targets_of(find_nvcc(), part.request.cuda_cflags) if is_compiled else []
+
+
 def _describe(part: _Part, built: Path, file: str, source: Path, folder: Path) -> Iterator[str]:
     tied = torch.__version__.partition("+")[0].partition(".dev")[0] if part.request.aten else ""
     yield _record("library", file, part.level, tied)
+    yield from (_record("gpu", target) for target in _gpu_targets(part))
     inputs = inputs_of(built)
     if inputs is None:
         raise BuildError("the cache was cleared during the build. Build again.")

@@ -1,87 +1,52 @@
-// Writes a kernel for each launch, and the host function that allocates for them and launches them.
+// Turns a loop tree into a plan that allocates for its kernels and launches them.
 #include "cuda/emit.h"
 
 #include <algorithm>
 
+#include <torch_ops/detail/cuda/parameters.h>
+
+#include "cuda/kernel_writer.h"
 #include "cuda/launch_writer.h"
 #include "cuda/passes.h"
+#include "cuda/plan_writer.h"
 #include "ir/build.h"
 #include "ir/scopes.h"
 #include "loops/access.h"
+#include "loops/lower.h"
 #include "loops/products/products.h"
 #include "loops/products/spell_product.h"
+#include "signature/dtype.h"
 
 namespace torch_ops::cuda {
 namespace {
 
-bool writes_to(const Block& block, int64_t buffer) {
-  const std::vector<const Write*> writes = writes_in(block);
-  return std::any_of(writes.begin(), writes.end(),
-                     [=](const Write* write) { return write->buffer == buffer; });
-}
-
-// The compiler may move the accesses of a restricted pointer across a barrier.
-std::string pointer_parameter(const Block& phases, int64_t buffer, const std::string& element) {
-  if (!writes_to(phases, buffer)) return "const " + element + "* __restrict__ ";
-  const auto accesses = std::count_if(phases.begin(), phases.end(), [=](const Statement& phase) {
-    const Values loads = loads_in(phase.body);
-    return writes_to(phase.body, buffer) ||
-           std::any_of(loads.begin(), loads.end(), [=](Value v) { return v.integer() == buffer; });
-  });
-  return element + (accesses > 1 ? "* " : "* __restrict__ ");
-}
-
-std::vector<Total> totals_of(const Statement& phase) {
-  const auto* sums = phase.body[0].as<Sums>();
-  return sums == nullptr ? std::vector<Total>() : sums->totals;
-}
-
-// No launch asks for more blocks of memory than this.
-size_t most_workspaces(const Block& block) {
-  size_t most = 0;
-  for (const Statement& launch : block) {
-    if (const auto* tasks = launch.as<Tasks>())
-      most = std::max(most, launch.body.size() + tasks->shares.size());
-  }
-  return most;
-}
-
-class FileWriter {
+class TreeWriter {
  public:
-  explicit FileWriter(const Tree& tree)
-      : tree_(tree),
+  TreeWriter(LaunchPlan& plan, const Tree& tree, std::string stem)
+      : plan_(plan),
+        tree_(tree),
         program_(tree.program),
-        tables_(spell_tables(program_)),
+        stem_(std::move(stem)),
         glossary_(program_),
-        host_(glossary_, FunctionWriter::Place::Host) {}
+        host_(plan, program_, tree.variant.compute) {}
 
-  std::string write() {
-    file_ = "using Real = " + storage_name(tree_.variant.compute) + ";\n";
-    if (tree_.target.has_matrix_product()) {
-      host_.line("if (call->multiply == nullptr || !" + host_(products_pay(tree_)) +
-                 ") return own_loops::run(call);");
+  PlanWriter& host() { return host_; }
+
+  void write() {
+    largest_size_ = host_.constant(0);
+    for (int64_t k = 0; k < static_cast<int64_t>(program_.sizes.size()); ++k) {
+      largest_size_ = host_.apply("maximum", {largest_size_, host_(program_.graph->size(k))});
     }
-    declare_buffers();
-    const Block& body = tree_.body;
-    const auto is_in_steps = [](const Statement& statement) { return statement.scope != kTop; };
-    if (std::any_of(body.begin(), body.end(), is_in_steps)) {
-      host_.line("ReusingCall<" + std::to_string(most_workspaces(body)) + "> reusing(call);");
-    }
+    find_tensors();
     follow_scopes(
-        program_, kTop, body.begin(), body.end(),
+        program_, kTop, tree_.body.begin(), tree_.body.end(),
         [this](const Statement& statement) { write_statement(statement); },
-        [&](int64_t loop, const auto& write_body) {
-          host_.for_each_step(loop, body, [&] {
-            host_.line("if (launch.failed() || must_stop(call)) return;");
+        [this](int64_t loop, const auto& write_body) {
+          host_.for_each_step(loop, [&] {
+            place_views(loop, kNoBuffer);
             write_body();
           });
-          host_.line("launch.use(call);");
         });
-    file_ += "\nvoid run(const torch_ops_call* call) {\nLauncher launch(call);\n";
-    file_ += declare_arguments(program_, glossary_.arguments);
-    file_ += "[[maybe_unused]] const int64_t largest_size = largest(call->sizes, " +
-             std::to_string(program_.sizes.size()) + ");\n";
-    return indented(file_ + host_.text() + "}\n", 0);
   }
 
  private:
@@ -91,133 +56,144 @@ class FileWriter {
     } else if (const auto* fill = statement.as<Fill>()) {
       write_fill(*fill);
     } else if (statement.as<MatrixProduct>()) {
-      const auto spelled = [this](Value value) { return host_(value); };
-      host_.line("if (launch.failed()) return;");
-      host_.line(spell_product(tree_, statement, glossary_, spelled, ""));
+      write_product(statement);
+    } else if (statement.as<Tasks>()->is_on_host) {
+      check_on_host(statement);
     } else {
-      if (statement.scope != kTop) host_.line("launch.use(reusing.for_next_launch());");
-      write_launch(statement, std::to_string(launches_++));
+      write_form(statement);
     }
   }
 
-  std::string element_type(int64_t buffer) const {
-    return storage_name(stored_dtype(program_, tree_.variant, buffer));
+  Register element_bytes(int64_t buffer) {
+    return host_.constant(dtype_bytes(stored_dtype(program_, tree_.variant, buffer)));
   }
 
-  std::string element_count(int64_t buffer) {
+  Register element_count(int64_t buffer) {
     Values extents = longest_extents(program_.buffers[buffer].shape);
     if (const Value slots = program_.buffers[buffer].slots) extents.push_back(slots);
-    return "volume(" + join(host_(extents)) + ")";
+    return host_.add(Action::Volume, host_(extents));
   }
 
-  std::string box(const Values& variables) {
-    std::vector<std::string> extents;
-    for (const Value variable : variables) extents.push_back(host_.steps(variable));
-    return box_type(variables) + "{" + join(extents) + "}";
+  // Its first register is the number of points.
+  Register box(const Registers& extents) {
+    const size_t bytes = sizeof(detail::cuda::Box<1>) +
+                         sizeof(detail::cuda::Divisor) * (std::max<size_t>(extents.size(), 1) - 1);
+    return host_.add(Action::Box, extents, bytes / sizeof(int64_t));
   }
 
-  static std::string box_type(const Values& variables) {
-    return "Box<" + std::to_string(variables.size()) + ">";
-  }
-
-  void declare_buffers() {
-    for (int64_t buffer = 0; buffer < static_cast<int64_t>(program_.buffers.size()); ++buffer) {
-      const std::optional<size_t> position = tensor_position(program_, buffer);
-      if (const int64_t number = program_.buffers[buffer].residual; number >= 0) {
-        const std::string& data = glossary_.buffers[buffer];
-        host_.line("auto* const " + data + " = residual<" + element_type(buffer) + ">(" +
-                   join({"call", std::to_string(number), element_count(buffer)}) + ");");
-        host_.line("if (" + data + " == nullptr) return;");
-      }
-      if (!position) continue;
-      host_.line("[[maybe_unused]] auto* const " + glossary_.buffers[buffer] + " = launch.tensor<" +
-                 element_type(buffer) + ">(" + std::to_string(*position) + ");");
+  Registers lengths(const Values& variables) {
+    Registers all;
+    for (const Value variable : variables) {
+      all.push_back(variable[0].is_constant(0) ? host_(variable[1])
+                                               : host_.apply("steps", host_(variable.operands())));
     }
-    for (const auto& [buffer, entries] : tables_) {
-      file_ += "__device__ const " + element_type(buffer) + " " + glossary_.buffers[buffer] +
-               "[] = " + entries + ";\n";
+    return all;
+  }
+
+  void find_tensors() {
+    for (int64_t buffer = 0; buffer < static_cast<int64_t>(program_.buffers.size()); ++buffer) {
+      if (const int64_t number = program_.buffers[buffer].residual; number >= 0) {
+        data_[buffer] = host_.add(Action::Residual, {host_.constant(number), element_count(buffer),
+                                                     element_bytes(buffer)});
+      } else if (const std::optional<size_t> position = tensor_position(program_, buffer)) {
+        data_[buffer] =
+            host_.add(Action::Tensor, {host_.constant(static_cast<int64_t>(*position))});
+      }
     }
   }
 
   // The stream runs launches in order, so a temporary can follow a finished one into its memory.
   void write_allocation(const Allocate& memory) {
     const int64_t buffer = memory.buffer;
-    const std::string source =
+    data_[buffer] =
         memory.takes_over != kNoBuffer
-            ? glossary_.buffers[memory.takes_over]
-            : "launch.workspace<" + element_type(buffer) + ">(" + element_count(buffer) + ")";
-    host_.line("auto* const " + glossary_.buffers[buffer] + " = " + source + ";");
-    for (const auto& [scope, view] : views_by_scope(program_, tree_.body)) {
-      if (scope == kTop && memory_of(program_, view) == buffer) host_.declare_view(view);
+            ? data_.at(memory.takes_over)
+            : host_.add(Action::Workspace, {element_count(buffer), element_bytes(buffer)}, 2);
+    place_views(kTop, buffer);
+  }
+
+  // Those of one scope, and of one buffer if that is given.
+  void place_views(int64_t scope, int64_t only_of) {
+    for (const auto& [own_scope, view] : views_by_scope(program_, tree_.body)) {
+      const int64_t memory = memory_of(program_, view);
+      if (own_scope != scope || (only_of != kNoBuffer && memory != only_of)) continue;
+      Value offset = slot_of(program_, view);
+      for (const Value extent : program_.buffers[view].shape) offset = offset * extent;
+      data_[view] = host_.apply("fma", {host_(offset), element_bytes(view), data_.at(memory)});
     }
   }
 
   void write_fill(const Fill& fill) {
-    const auto [buffer, combine] = fill;
-    const std::string whole = glossary_.buffers[buffer] + ", " + element_count(buffer);
-    if (combine == Combine::Add || combine == Combine::Set) {
-      host_.line("launch.zero(" + whole + ");");
+    const Register data = data_.at(fill.buffer), count = element_count(fill.buffer);
+    if (fill.combine == Combine::Add || fill.combine == Combine::Set) {
+      host_.add(Action::Zero, {data, count, element_bytes(fill.buffer)});
     } else {
-      const Value start = identity(*program_.graph, combine, program_.buffers[buffer].type);
-      host_.line("launch.fill(" + whole + ", " + literal(start) + ");");
+      const std::string name = next_name("fill");
+      over_elements({name, write_fill_kernel(tree_, fill, name)}, count, {data});
     }
   }
 
-  // What a kernel takes, and what the host passes.
-  struct Interface {
-    std::vector<std::string> parameters;
-    std::vector<std::string> arguments;
-    std::vector<std::string> counts;  // of its boxes' points and its buffers' elements
-
-    void add(const std::string& type, const std::string& name) {
-      parameters.push_back(type + name);
-      arguments.push_back(name);
-    }
-  };
-
-  void add_box(const std::string& name, const Values& variables, const std::string& host_name,
-               Interface& interface) {
-    host_.line("const auto " + host_name + " = " + box(variables) + ";");
-    interface.parameters.push_back("const " + box_type(variables) + " " + name);
-    interface.arguments.push_back(host_name);
-    interface.counts.push_back(host_name + ".count()");
-  }
-
-  void add_uses(const Statement& launch, const FunctionWriter& device, Interface& interface) {
-    for (const int64_t buffer : device.buffers_used()) {
-      const Buffer& own = program_.buffers[buffer];
-      const bool is_declared_inside = own.is_view() && !encloses(program_, own.scope, launch.scope);
-      if (tables_.count(buffer) != 0 || is_declared_inside) continue;
-      // A thread that runs steps reads what it wrote, and by other names.
-      const bool may_alias = runs_steps(launch) && own.role != Role::Input;
-      interface.add(may_alias ? element_type(buffer) + "* "
-                              : pointer_parameter(launch.body, buffer, element_type(buffer)),
-                    glossary_.buffers[buffer]);
-      const std::string count = element_count(buffer);
-      if (std::count(interface.counts.begin(), interface.counts.end(), count) == 0) {
-        interface.counts.push_back(count);
+  void write_product(const Statement& statement) {
+    const Write& write = *statement.body[0].as<Write>();
+    host_.only_if(host_(write.guard), [&] {
+      Registers operands = {host_.constant(tree_.variant.compute),
+                            host_.constant(write.mode == Write::Mode::First ? 0 : 1),
+                            host_.constant(static_cast<int64_t>(statement.variables.size()))};
+      append(operands, host_(extents_of(statement.variables)));
+      for (const auto& [buffer, offset, strides] : matrices_of(program_, statement)) {
+        append(operands,
+               {data_.at(buffer), host_.constant(stored_dtype(program_, tree_.variant, buffer)),
+                host_(offset)});
+        append(operands, host_(strides));
       }
-    }
-    for (const auto& [argument, name] : device.arguments_used()) {
-      interface.add("const " + type_name(argument.type()) + " ", name);
-    }
+      host_.add(Action::Multiply, operands);
+    });
   }
 
-  // Returns the code that adds the totals to their buffers after the launch.
-  std::string add_wide_totals(const Tasks& tasks, const std::string& number, Interface& interface) {
-    std::string merges;
-    for (const Share& share : tasks.shares) {
-      const std::string& data = glossary_.buffers[share.buffer];
-      const std::string totals = wide_name(data) + number;
-      const std::string size = element_count(share.buffer);
-      const std::string updates =
-          spell_estimate(share.updates, [this](Value extent) { return host_(extent); });
-      host_.line("auto* const " + totals + " = launch.wide_totals(" + join({size, updates}) + ");");
-      interface.parameters.push_back("double* __restrict__ " + wide_name(data));
-      interface.arguments.push_back(totals);
-      merges += "\nlaunch.add_totals(" + join({data, totals, size}) + ");";
+  std::string next_name(const std::string& form) const {
+    return stem_ + std::to_string(plan_.kernels.size()) + "_" + form;
+  }
+
+  static std::string form_of(const Statement& launch) {
+    const Tasks& tasks = *launch.as<Tasks>();
+    if (tasks.is_on_host) return "check";
+    return tasks.longest_row > 0 ? "rows" : tasks.condition ? "packs" : "general";
+  }
+
+  // Returns its number, and whether 32 bits will do for `counts` and for its other integers.
+  Registers add_kernel(LaunchPlan::Kernel kernel, int64_t scale, Registers counts) {
+    const Register number = host_.constant(static_cast<int64_t>(plan_.kernels.size()));
+    plan_.kernels.push_back(std::move(kernel));
+    counts.insert(counts.begin(), {host_.constant(scale), largest_size_});
+    return {number, host_.add(Action::IsNarrow, counts)};
+  }
+
+  void over_elements(LaunchPlan::Kernel kernel, Register count, const Registers& arguments) {
+    Registers operands = add_kernel(std::move(kernel), 1, {count});
+    operands.push_back(box({count}));
+    append(operands, arguments);
+    host_.add(Action::OverPoints, operands);
+  }
+
+  // One of the forms of a launch, of which the first that fits is taken.
+  void write_form(const Statement& launch) {
+    const Tasks& tasks = *launch.as<Tasks>();
+    if (!tasks.condition && !tasks.is_fallback) return write_launch(launch);
+    if (!tasks.is_fallback) is_left_ = host_.constant(1);
+    Register fits = is_left_;
+    const auto require = [&](Register condition) { fits = host_.apply("and", {fits, condition}); };
+    if (tasks.condition) {
+      Registers packed;
+      for (const int64_t buffer : tasks.packing.buffers) packed.push_back(data_.at(buffer));
+      require(host_.add(Action::AreAligned, packed));
+      require(host_(tasks.condition));
     }
-    return merges;
+    if (tasks.longest_row > 0) {  // a shorter row would leave threads of its one warp idle
+      const Register warp = host_.constant(detail::cuda::kWarp);
+      require(host_.apply("less_equal", {warp, host_(lanes_of(launch.body[0])[0][1])}));
+    }
+    is_left_ = host_.apply("xor", {is_left_, fits});
+    host_.only_if(fits, [&] { write_launch(launch); });
   }
 
   bool adds_reals_atomically(const Statement& launch) const {
@@ -228,79 +204,175 @@ class FileWriter {
     });
   }
 
-  void write_launch(const Statement& launch, const std::string& number) {
-    const Tasks& tasks = *launch.as<Tasks>();
-    Interface interface;
-    host_.line("");
-    if (uses_teams(launch)) interface.parameters.emplace_back("const Tiling tiling");
-    add_box("points", launch.variables, "points" + number, interface);
-    const std::string guessed_terms = "guess_terms(largest_size, " + interface.counts[0] + ")";
-    std::vector<std::string> phases;
+  struct WideTotals {
+    Register are_needed, data;
+  };
+
+  // Zeros for float64 sums, if so many atomic updates would make float32 ones lose their later
+  // terms. The updates may all go to one element, and for a small buffer the totals cost little.
+  WideTotals wide_totals(const Share& share) {
+    constexpr int64_t kSmall = 1 << 14, kShortSum = 128, kShortSumIfSmall = 16;
+    const Register size = element_count(share.buffer);
+    Register updates = host_.constant(0);
+    for (const auto& [factor, extents] : share.updates) {
+      Registers factors = host_(extents);
+      factors.push_back(host_.constant(factor));
+      updates =
+          host_.apply("fma", {host_.constant(1), host_.add(Action::Volume, factors), updates});
+    }
+    const Register short_sum =
+        host_.apply("select", {host_.apply("less_equal", {size, host_.constant(kSmall)}),
+                               host_.constant(kShortSumIfSmall), host_.constant(kShortSum)});
+    const Register needed = host_.apply("less", {host_.apply("mul", {short_sum, size}), updates});
+    const Registers count = {host_.apply("mul", {needed, size}), host_.constant(sizeof(double))};
+    const Register memory = host_.add(Action::Workspace, count, 2);
+    host_.add(Action::Zero, {memory, count[0], count[1]});
+    return {needed, host_.apply("mul", {needed, memory})};
+  }
+
+  // For a loop whose bounds only the device knows. Any tiling is right for any number of terms.
+  // The points of a sparse product, for one, share out the largest axis.
+  Register guess_terms(Register points) {
+    constexpr int64_t kFewest = 1024;
+    const Register share = host_.apply("floor_div", {largest_size_, points});
+    return host_.apply("maximum", {share, host_.constant(kFewest)});
+  }
+
+  // `boxes` are as in WrittenKernel.
+  Registers describe_tiles(const Statement& launch, const Registers& boxes) {
+    const auto* first = launch.body[0].body[0].as<Sums>();
+    Registers operands = {
+        host_.constant(launch.as<Tasks>()->lanes_are_adjacent),
+        host_.constant(first != nullptr && first->totals[0].order >= Order::Sequential),
+        host_.constant(static_cast<int64_t>(launch.body.size()))};
+    auto terms = boxes.begin() + 1;
     for (const Statement& phase : launch.body) {
-      const std::string terms = "terms" + std::to_string(phases.size());
-      const bool has_box = uses_teams(launch) && has_term_box(phase);
-      if (has_box) add_box(terms, lanes_of(phase), terms + "_" + number, interface);
-      phases.push_back("{" + (has_box ? interface.counts.back() : guessed_terms) + ", " +
-                       std::to_string(totals_of(phase).size()) + "}");
+      const auto* sums = phase.body[0].as<Sums>();
+      operands.push_back(has_term_box(phase) ? *terms++ : guess_terms(boxes[0]));
+      operands.push_back(host_.constant(sums ? static_cast<int64_t>(sums->totals.size()) : 0));
     }
-    if (adds_reals_atomically(launch)) host_.line("launch.allow_any_order(points" + number + ");");
-
-    FunctionWriter device(glossary_, FunctionWriter::Place::Device, &host_);
-    write_kernel(launch, device);
-    add_uses(launch, device, interface);
-    const std::string merges = add_wide_totals(tasks, number, interface);
-    const std::string kernel = "kernel" + number;
-    // Without the 1, ptxas spills registers to fit more blocks on a multiprocessor.
-    file_ += "\ntemplate <class Index>\n__global__ void __launch_bounds__(kBlock, 1) " + kernel +
-             "(" + join(interface.parameters) + ") {\n" + device.text() + "}\n";
-    host_.line("const auto chosen" + number + " = is_narrow(" + std::to_string(device.scale()) +
-               ", largest_size, {" + join(interface.counts) + "}) ? &" + kernel + "<int32_t> : &" +
-               kernel + "<int64_t>;");
-
-    std::string call = "launch.over_points(chosen" + number;
-    if (uses_teams(launch)) {
-      const std::vector<Total> totals = totals_of(launch.body[0]);
-      call = !totals.empty() && totals[0].order >= Order::Sequential
-                 ? "launch.over_tiles_in_fixed_order(chosen" + number + ", " + phases[0]
-                 : "launch.over_tiles(chosen" + number + ", {" + join(phases) + "}";
-      call += std::string(", ") + (tasks.lanes_are_adjacent ? "Fastest::Terms" : "Fastest::Points");
-    }
-    call += ", " + join(interface.arguments) + ");" + merges;
-    tasks.is_on_host ? check_on_host(launch, "points" + number, call) : host_.line(call);
+    return operands;
   }
 
-  // What the host has no time to check is left to `device_call`.
-  void check_on_host(const Statement& launch, const std::string& points,
-                     const std::string& device_call) {
-    std::vector<std::string> inputs;
-    for (const Value node : topological(values_in({launch}))) {
-      if (glossary_.arguments.count(node) != 0) inputs.push_back(glossary_.arguments.at(node));
+  void write_launch(const Statement& launch) {
+    const Tasks& tasks = *launch.as<Tasks>();
+    const std::string name = next_name(form_of(launch));
+    const WrittenKernel kernel = write_kernel(tree_, glossary_, launch, name);
+    Registers boxes;
+    for (const Values& variables : kernel.boxes) boxes.push_back(box(lengths(variables)));
+    Registers arguments = boxes, counts = boxes;
+    for (const int64_t buffer : kernel.buffers) {
+      arguments.push_back(data_.at(buffer));
+      counts.push_back(element_count(buffer));
     }
-    FunctionWriter check(glossary_, FunctionWriter::Place::HostCheck);
-    check.line("static thread_local HostCheck<" + std::to_string(inputs.size()) + "> check;");
-    check.line("const auto& points = " + points + ";");
-    write_host_check(launch, check);
-    inputs.insert(inputs.begin(), {"launch", "points.count()", "at_point"});
-    check.line("if (!check.run(" + join(inputs) + ")) " + device_call);
-    host_.line("{\n" + check.text() + "}");
+    for (const Value argument : kernel.arguments) arguments.push_back(host_.argument(argument));
+    if (adds_reals_atomically(launch)) host_.add(Action::AllowAnyOrder, {boxes[0]});
+    std::vector<WideTotals> totals;
+    for (const Share& share : tasks.shares) {
+      arguments.push_back(totals.emplace_back(wide_totals(share)).data);
+    }
+
+    Registers operands = add_kernel({name, kernel.code}, kernel.scale, counts);
+    Action action = Action::OverPoints;
+    if (tasks.longest_row > 0) {
+      action = Action::OverRows;
+      append(operands, lengths(lanes_of(launch.body[0])));
+    } else if (uses_tiles(launch)) {
+      action = Action::OverTiles;
+      append(operands, describe_tiles(launch, boxes));
+    }
+    append(operands, arguments);
+    host_.add(action, operands);
+
+    for (size_t k = 0; k < totals.size(); ++k) {
+      const int64_t buffer = tasks.shares[k].buffer;
+      host_.only_if(totals[k].are_needed, [&] {
+        const std::string own = next_name("totals");
+        over_elements({own, write_totals_kernel(tree_, buffer, own)}, element_count(buffer),
+                      {data_.at(buffer), totals[k].data});
+      });
+    }
   }
 
+  // What the host has no time to check is left to the device.
+  void check_on_host(const Statement& launch) {
+    const Registers inputs = host_(those(topological(values_in({launch})), [](Value node) {
+      return node.free_variables().empty() && !node.is_constant();
+    }));
+    const Register is_partial = host_.add_with_body(
+        Action::Check, inputs, [&](Register /*unused*/) { write_checks({launch}); });
+    host_.only_if(is_partial, [&] { write_launch(launch); });
+  }
+
+  void write_checks(const Block& block) {
+    for (const Statement& statement : block) {
+      const auto write_body = [&] { write_checks(statement.body); };
+      if (const auto* check = statement.as<Check>()) {
+        host_.only_if(host_(check->failed), [&] { raise(*check); });
+      } else if (const auto* branch = statement.as<If>()) {
+        host_.only_if(host_(branch->condition), write_body);
+      } else {
+        host_.for_each_point(statement.variables, write_body);
+      }
+    }
+  }
+
+  void raise(const Check& check) {
+    const Fault& fault = program_.faults[check.fault];
+    Registers operands = {
+        host_.constant(fault.is_index_error ? TORCH_OPS_INDEX_ERROR : TORCH_OPS_RUNTIME_ERROR),
+        host_.constant(static_cast<int64_t>(plan_.messages.size()))};
+    plan_.messages.push_back(printf_format(fault));
+    append(operands, host_(check.reported));
+    operands.resize(4, host_.constant(0));
+    host_.add(Action::Raise, operands);
+  }
+
+  LaunchPlan& plan_;
   const Tree& tree_;
   const Program& program_;
-  const std::map<int64_t, std::string> tables_;
+  const std::string stem_;
   const Glossary glossary_;
-  FunctionWriter host_;
-  std::string file_;
-  int launches_ = 0;
+  PlanWriter host_;
+  std::map<int64_t, Register> data_;
+  Register largest_size_ = 0;
+  Register is_left_ = 0;  // whether no form of the current launch has run yet
 };
+
+void write_either(PlanWriter& host, Register condition, const std::function<void()>& first,
+                  const std::function<void()>& second) {
+  host.only_if(condition, first);
+  host.only_if(host.negated(condition), second);
+}
+
+void write_program(LaunchPlan& plan, const Program& program, const Variant& variant,
+                   const std::string& stem) {
+  const Tree own_loops = schedule(program, variant, kGpu);
+  const auto write_own_loops = [&] { TreeWriter(plan, own_loops, stem).write(); };
+  if (!has_products(program, variant, with_products(kGpu))) return write_own_loops();
+  const Tree products = schedule(program, variant, with_products(kGpu));
+  TreeWriter writer(plan, products, stem);
+  PlanWriter& host = writer.host();
+  write_either(
+      host, host.apply("and", {host.add(Action::CanMultiply, {}), host(products_pay(products))}),
+      [&] { writer.write(); }, write_own_loops);
+}
 
 }  // namespace
 
-std::string emit(const Program& program, const Variant& variant) {
-  std::string own_loops = FileWriter(schedule(program, variant, kGpu)).write();
-  if (!has_products(program, variant, with_products(kGpu))) return own_loops;
-  return "namespace own_loops {\n\n" + own_loops + "\n}  // namespace own_loops\n\n" +
-         FileWriter(schedule(program, variant, with_products(kGpu))).write();
+LaunchPlan emit(const Program& program, const Variant& variant, const std::string& name) {
+  LaunchPlan plan;
+  const std::string stem = Names().after(name);
+  const auto write_general = [&] { write_program(plan, program, variant, stem); };
+  if (const auto even = with_even_splits(program)) {
+    PlanWriter host(plan, even->first, TORCH_OPS_FLOAT64);
+    write_either(
+        host, host(even->second), [&] { write_program(plan, even->first, variant, stem); },
+        write_general);
+  } else {
+    write_general();
+  }
+  return plan;
 }
 
 }  // namespace torch_ops::cuda

@@ -7,6 +7,7 @@
 #include "ir/affine.h"
 #include "ir/build.h"
 #include "ir/scopes.h"
+#include "loops/access.h"
 #include "loops/long_sums.h"
 
 namespace torch_ops::cuda {
@@ -26,10 +27,15 @@ bool are_short(const Values& variables) {
   return true;
 }
 
-// The host's math library and the device's differ in the last bits.
-bool is_approximate(Value node) {
-  return node.kind() == Kind::Apply && node.type() == Type::Real &&
-         primitive(node.prim()).accuracy == Accuracy::Approximate;
+// A kernel's parameters may take 4 KiB in all.
+constexpr size_t kMostArguments = 128;
+
+// Whether a boundary folds the sum of an index that is in range, and of a shift that the host
+// knows.
+bool folds_a_shift(Value node) {
+  return is_folded_index(node) && is_call_constant(node[1]) && !node[0].node().has_load &&
+         !is_call_constant(node[0]) &&
+         in_range(IndexParts(node[0]).varying, node[1]).is_constant(1);
 }
 
 // Whether detail/cuda/indices.h has it, or C++ does, for 32-bit integers.
@@ -48,15 +54,22 @@ std::string with_totals(std::string arguments, const Totals& totals) {
   return arguments;
 }
 
-FunctionWriter::FunctionWriter(const Glossary& glossary, Place place, FunctionWriter* host)
-    : glossary_(glossary),
-      place_(place),
-      host_(host),
-      index_type_(place == Place::Device ? "Index" : "int64_t"),
-      scopes_(1) {}
+FunctionWriter::FunctionWriter(const Glossary& glossary, const Statement& launch)
+    : glossary_(glossary), packing_(launch.as<Tasks>()->packing), scopes_(1) {
+  Values roots = values_in(launch.body);
+  if (launch.as<Tasks>()->longest_row > 0) {
+    lane_of_row_ = launch.body[0].body[0].variables[0];
+    for (const Value node : topological(roots)) {
+      if (node.kind() == Kind::Reduce)
+        roots.push_back(substitute(node[0], {{node[1], lane_of_row_}}));
+    }
+  }
+  packed_ = packed_loads(glossary.program, packing_,
+                         those(topological(roots), [](Value v) { return v.kind() == Kind::Load; }));
+}
 
 std::string FunctionWriter::type_of(Value value) {
-  return magnitudes_.is_narrow(value) ? index_type_ : type_name(value.type());
+  return magnitudes_.is_narrow(value) ? "Index" : type_name(value.type());
 }
 
 std::string FunctionWriter::as(const std::string& type, Value value) {
@@ -82,7 +95,7 @@ const std::string* FunctionWriter::name_of(Value value) const {
 std::string FunctionWriter::operator()(Value value) {
   const auto is_known = [this](Value node) { return name_of(node) != nullptr; };
   const auto is_left = [&](Value node) {
-    if (!is_known(node)) take_from_host(node);
+    if (!is_known(node) && can_name(node)) define_whole(node);
     return !is_known(node);
   };
   for (const Value node : topological({value}, is_left)) {
@@ -114,10 +127,24 @@ size_t FunctionWriter::home_of(Value value) const {
   return depth;
 }
 
-// An extent may depend on such a value, and both sides must agree on what was allocated.
-void FunctionWriter::take_from_host(Value node) {
-  if (host_ == nullptr || !is_approximate(node) || !is_call_constant(node)) return;
-  scopes_.front().names[node] = arguments_used_[node] = (*host_)(node);
+void FunctionWriter::name_argument(Value node, const std::string& parameter) {
+  scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + parameter + ")" : parameter;
+}
+
+// Defines the node if that takes other values than its operands.
+void FunctionWriter::define_whole(Value node) {
+  if (node.kind() == Kind::Apply && node.type() != Type::Real && is_call_constant(node) &&
+      arguments_used_.size() < kMostArguments) {
+    name_argument(node, arguments_used_[node] = names_.numbered("uniform"));
+  } else if (packed_.count(node) != 0 || (lane_of_row_ && node.kind() == Kind::Reduce) ||
+             folds_a_shift(node)) {
+    define(node);
+  }
+}
+
+void FunctionWriter::prepare(Value load) {
+  const auto place = packed_.find(load);
+  (*this)((place == packed_.end() ? load : place->second.first).operands());
 }
 
 void FunctionWriter::define(Value node) {
@@ -126,11 +153,13 @@ void FunctionWriter::define(Value node) {
         type_of(node) == "Index" ? "Index(" + std::to_string(node.integer()) + ")" : literal(node);
   } else if (node.kind() == Kind::Step) {
     const std::string name = step_name(node.integer());
-    if (own_steps_.count(node.integer()) == 0) arguments_used_[node] = name;
-    scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
+    // A loop's step may have several nodes, which differ in their bound.
+    const bool is_passed = std::any_of(arguments_used_.begin(), arguments_used_.end(),
+                                       [&](const auto& entry) { return entry.second == name; });
+    if (own_steps_.count(node.integer()) == 0 && !is_passed) arguments_used_[node] = name;
+    name_argument(node, name);
   } else if (node.kind() == Kind::Size || node.kind() == Kind::Attribute) {
-    const std::string& name = arguments_used_[node] = glossary_.arguments.at(node);
-    scopes_.front().names[node] = type_of(node) == "Index" ? "Index(" + name + ")" : name;
+    name_argument(node, arguments_used_[node] = glossary_.arguments.at(node));
   } else {
     // The scopes inside its home are set aside, since a reduction opens scopes of its own.
     const auto inside = scopes_.begin() + static_cast<ptrdiff_t>(home_of(node)) + 1;
@@ -138,26 +167,72 @@ void FunctionWriter::define(Value node) {
                              std::make_move_iterator(scopes_.end()));
     scopes_.erase(inside, scopes_.end());
     const std::string value = expression(node);
-    const std::string name = scopes_.back().names[node] =
-        names_.numbered(place_ == Place::Host ? "uniform" : "v");
+    const std::string name = scopes_.back().names[node] = names_.numbered("v");
     line("const " + type_of(node) + " " + name + " = " + value + ";");
     std::move(aside.begin(), aside.end(), std::back_inserter(scopes_));
   }
 }
 
-std::string FunctionWriter::expression(Value node) {
-  if (node.kind() == Kind::Reduce) {
-    const Totals result = declare({{node.combine(), node.type(), {}}});
-    loop({node.operands().begin() + 1, node.operands().end()}, result,
-         [&](const Totals& own) { line(own[0].name + ".add(" + (*this)(node[0]) + ");"); });
-    return result[0].name + ".value()";
+std::string FunctionWriter::reduction(Value node) {
+  if (lane_of_row_) {
+    const Value start = identity(node.graph(), node.combine(), node.type());
+    const std::string term =
+        as(type_name(node.type()), substitute(node[0], {{node[1], lane_of_row_}}));
+    return "reduce_row<" +
+           join({std::to_string(row_reductions_++), combiner_name(node.combine())}) + ">(" +
+           join({"is_in_row", term, literal(start)}) + ")";
   }
+  const Totals result = declare({{node.combine(), node.type(), {}}});
+  loop({node.operands().begin() + 1, node.operands().end()}, result,
+       [&](const Totals& own) { line(own[0].name + ".add(" + (*this)(node[0]) + ");"); });
+  return result[0].name + ".value()";
+}
+
+// `function` of the element's address, or `zero` if it is out of range.
+std::string FunctionWriter::guarded_read(Value load, const std::string& function,
+                                         const std::string& zero) {
+  const Value exists = is_inside(load.integer(), load.operands());
+  const std::string read = function + "(" + address(load.integer(), load.operands()) + ")";
+  return exists.is_constant(1) ? read : (*this)(exists) + " ? " + read + " : " + zero;
+}
+
+std::string FunctionWriter::pack(Value first) {
+  for (const Scope& scope : scopes_) {
+    if (const auto entry = scope.packs.find(first); entry != scope.packs.end())
+      return entry->second;
+  }
+  const std::string width = "<" + std::to_string(packing_.width) + ">";
+  const std::string read =
+      guarded_read(first, "load_pack" + width,
+                   "zero_pack" + width + "(" + glossary_.buffers[first.integer()] + ")");
+  const std::string name = scopes_.back().packs[first] = names_.numbered("pack");
+  line("const auto " + name + " = " + read + ";");
+  return name;
+}
+
+// The host reduces the shift to one period, and so spares the kernel a division.
+std::string FunctionWriter::shifted_fold(Value node) {
+  Graph& graph = node.graph();
+  const Value index = IndexParts(node[0]).varying, size = node[1], one = graph.integer(1);
+  const bool wraps = node.is(Prim::Wrap);
+  const Value period = wraps ? size : apply(Prim::Maximum, {(size - one) * graph.integer(2), one});
+  const Value shift = apply(Prim::Wrap, {node[0] - index, period});
+  const bool is_narrow = magnitudes_.is_narrow(index) && magnitudes_.is_narrow(period);
+  const std::string type = is_narrow ? "Index" : "int64_t";
+  return (wraps ? "wrap_shifted(" : "reflect_shifted(") +
+         join({as(type, index), as(type, shift), as(type, period)}) + ")";
+}
+
+std::string FunctionWriter::expression(Value node) {
+  if (node.kind() == Kind::Reduce) return reduction(node);
   if (node.kind() == Kind::Load) {
     const std::string type = type_name(node.type());
-    const Value exists = is_inside(node.integer(), node.operands());
-    const std::string read = "load<" + type + ">(" + address(node.integer(), node.operands()) + ")";
-    return exists.is_constant(1) ? read : (*this)(exists) + " ? " + read + " : " + type + "()";
+    const auto place = packed_.find(node);
+    if (place == packed_.end()) return guarded_read(node, "load<" + type + ">", type + "()");
+    return pack(place->second.first) + ".get<" + type + ">(" + std::to_string(place->second.lane) +
+           ")";
   }
+  if (folds_a_shift(node) && !node.is(Prim::Replicate)) return shifted_fold(node);
   if (node.kind() != Kind::Affine) return application(node);
   if (magnitudes_.is_narrow(node)) return spell_sum(node, (*this)(node.operands()));
   // Integers must wrap, and device code has no -fwrapv.
@@ -188,17 +263,24 @@ std::string FunctionWriter::application(Value node) {
 }
 
 Value FunctionWriter::is_inside(int64_t buffer, const Values& indices) const {
-  return in_range(*glossary_.program.graph, indices, glossary_.program.buffers[buffer].shape);
+  const Values& shape = glossary_.program.buffers[buffer].shape;
+  Value inside = glossary_.program.graph->boolean(true);
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    // An axis that has an index in range is not empty.
+    if (folds_a_shift(indices[axis]) && indices[axis][1] == shape[axis]) continue;
+    inside = inside & in_range(indices[axis], shape[axis]);
+  }
+  return inside;
 }
 
 std::string FunctionWriter::address(int64_t buffer, const Values& indices) {
   buffers_used_.insert(buffer);
   if (indices.empty()) return glossary_.buffers[buffer];
   const Values& shape = glossary_.program.buffers[buffer].shape;
-  std::string offset = as(index_type_, indices[0]);
+  std::string offset = as("Index", indices[0]);
   for (size_t axis = 1; axis < indices.size(); ++axis) {
-    offset.insert(0, "(").append(" * " + as(index_type_, shape[axis]));
-    offset.append(" + " + as(index_type_, indices[axis]) + ")");
+    offset.insert(0, "(").append(" * " + as("Index", shape[axis]));
+    offset.append(" + " + as("Index", indices[axis]) + ")");
   }
   return glossary_.buffers[buffer] + " + " + offset;
 }
@@ -297,14 +379,13 @@ void FunctionWriter::loop(const Values& variables, const Totals& totals, const A
   if (variables.empty()) return body(totals);
   const bool is_inner = !totals.empty() && totals[0].depth != scopes_.size();
   const Totals own = is_inner ? declare(totals) : totals;
-  if (place_ == Place::Device && are_short(variables)) {
+  if (are_short(variables)) {
     plain_loops(variables, [&] { body(own); });
   } else {
     const std::string step = names_.numbered("step");
-    const std::string function = place_ == Place::Device ? "for_each_step" : "check.for_each_step";
     ++loops_written_;
     block(
-        function + "(" + steps(variables[0]) + ", [&](" + type_of(variables[0]) + " " + step +
+        "for_each_step(" + steps(variables[0]) + ", [&](" + type_of(variables[0]) + " " + step +
             ") {",
         [&] {
           bind(variables[0], step);

@@ -1,8 +1,11 @@
 // Copies a phase's writes for several values of a variable. Equal values are one node, so the
 // copies share whatever loads and arithmetic they have in common.
+#include "cuda/jam.h"
+
 #include <algorithm>
 #include <utility>
 
+#include "cuda/packs.h"
 #include "cuda/passes.h"
 #include "ir/affine.h"
 #include "ir/build.h"
@@ -13,29 +16,13 @@ namespace {
 
 constexpr int64_t kCopies = 4;
 constexpr int64_t kMostCopies = 9;  // of a loop of fixed length, which then disappears
-// These two keep a thread within its registers.
+// This keeps a thread within its registers.
 constexpr size_t kMostWrites = kGpu.registers / 8;
-constexpr int64_t kMostWork = 5 * kGpu.registers;
 // A multiprocessor loads for a quarter as many threads per cycle as it computes for.
 constexpr int64_t kLoadWork = 4;
 // A cheaper point takes less time than its loads, so a thread keeps those of several in flight.
 constexpr int64_t kCheapWork = 160;
 constexpr double kWorthwhileShare = 0.85;
-
-// Of one pass through the innermost loop.
-int64_t work_of(const Values& points, const Nest& nest) {
-  const bool sums = reduces(nest);
-  const auto repeats = [&](Value node) {
-    const Values& variables = node.free_variables();
-    return std::any_of(variables.begin(), variables.end(),
-                       [&](Value v) { return !sums || !contains(points, v); });
-  };
-  int64_t work = static_cast<int64_t>(nest.leaves.size()) * (sums ? 1 : kLoadWork);
-  for (const Value node : nest.nodes(repeats)) {
-    work += node.kind() == Kind::Load ? std::max(own_cost(node), kLoadWork) : own_cost(node);
-  }
-  return work;
-}
 
 Statement jammed(Statement launch, Value variable) {
   Graph& graph = variable.graph();
@@ -80,38 +67,57 @@ bool can_jam(const Nest& nest) {
                      [](Value value) { return value.node().reduce_depth == 0; });
 }
 
-void jam_best_point(const Tree& tree, Statement& launch) {
+}  // namespace
+
+int64_t work_of(const Program& program, const Values& points, const Nest& nest,
+                const Packing& packing) {
+  const bool sums = reduces(nest);
+  const auto repeats = [&](Value node) {
+    const Values& variables = node.free_variables();
+    return std::any_of(variables.begin(), variables.end(),
+                       [&](Value v) { return !sums || !contains(points, v); });
+  };
+  const auto packed = packed_loads(program, packing, loads_in(nest.leaves));
+  int64_t work = static_cast<int64_t>(nest.leaves.size()) * (sums ? 1 : kLoadWork);
+  for (const Value node : nest.nodes(repeats)) {
+    const bool is_lone_load = node.kind() == Kind::Load && packed.count(node) == 0;
+    work += is_lone_load ? std::max(own_cost(node), kLoadWork) : own_cost(node);
+  }
+  return work;
+}
+
+Jam best_jam(const Tree& tree, const Statement& launch) {
   const Nest nest(launch.body[0]);
   const Values& points = launch.variables;
-  const int64_t work = work_of(points, nest);
-  if (!can_jam(nest) || work > kMostWork) return;
+  const int64_t work = work_of(tree.program, points, nest);
+  Jam best{launch, static_cast<double>(work)};
+  if (!can_jam(nest) || work > kMostWork) return best;
   // A batch is often too short to be worth dividing.
   Values candidates =
       those(points, [&](Value v) { return !is_batch_variable(tree.program, tree.variant, v); });
   if (candidates.empty() && !points.empty()) candidates = {points.back()};
 
-  double least_share = !reduces(nest) && work <= kCheapWork ? 2 : kWorthwhileShare;
-  Statement best = launch;
+  const double most_share = !reduces(nest) && work <= kCheapWork ? 2 : kWorthwhileShare;
+  double least = most_share * static_cast<double>(work);
   for (const Value variable : those(candidates, is_axis)) {
     Statement candidate = jammed(launch, variable);
     const Nest joint(candidate.body[0]);
-    const int64_t joint_work = work_of(candidate.variables, joint);
-    const auto copies = static_cast<int64_t>(joint.leaves.size() / nest.leaves.size());
-    const double share = static_cast<double>(joint_work) / static_cast<double>(work * copies);
-    if (joint.leaves.size() <= kMostWrites && joint_work <= kMostWork && share < least_share) {
-      least_share = share;
-      best = std::move(candidate);
+    const int64_t joint_work = work_of(tree.program, candidate.variables, joint);
+    const size_t copies = joint.leaves.size() / nest.leaves.size();
+    const double per_point = static_cast<double>(joint_work) / static_cast<double>(copies);
+    if (joint.leaves.size() <= kMostWrites && joint_work <= kMostWork && per_point < least) {
+      least = per_point;
+      best = {std::move(candidate), per_point};
     }
   }
-  launch = std::move(best);
+  return best;
 }
-
-}  // namespace
 
 void jam(Tree& tree) {
   for (Statement& launch : tree.body) {
-    if (launch.as<Tasks>() && launch.body.size() == 1 && !runs_steps(launch))
-      jam_best_point(tree, launch);
+    const Tasks* tasks = launch.as<Tasks>();
+    if (tasks != nullptr && !tasks->condition && launch.body.size() == 1 && !runs_steps(launch))
+      launch = best_jam(tree, launch).launch;
   }
 }
 

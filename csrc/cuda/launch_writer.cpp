@@ -32,16 +32,20 @@ class PhaseWriter {
     takes_one_lane ? write_lanes({}, phase.body, {}) : write_block(phase.body, {});
   }
 
- private:
   // `totals` are those of the Sums around the block, in the order of its terms.
   void write_block(const Block& block, const Totals& totals) {
     if (block[0].body.empty()) load_early(block);
+    const PackedWrites packs = packed_writes(code_.glossary().program, tasks_.packing, block);
     auto total = totals.begin();
     for (const Statement& statement : block) {
       const Block& body = statement.body;
       std::visit(Overloaded{
                      [&](const Write& write) {
-                       store(write, code_.as(type_name(write.value.type()), write.value));
+                       const auto pack = packs.find(&write);
+                       if (pack == packs.end()) return store(write, stored_value(write));
+                       const std::vector<const Write*>& lanes = pack->second;
+                       if (&write == *std::max_element(lanes.begin(), lanes.end()))
+                         store_pack(lanes);
                      },
                      [&](const Check& check) { raise(check); },
                      [&](const Accumulate& term) {
@@ -59,6 +63,7 @@ class PhaseWriter {
     }
   }
 
+ private:
   void write_loop(const Values& variables, const Block& body, const Totals& totals) {
     code_.loop(variables, totals, [&](const Totals& own) { write_block(body, own); });
   }
@@ -66,12 +71,12 @@ class PhaseWriter {
   void write_lanes(const Values& variables, const Block& body, const Totals& totals) {
     if (terms_.empty()) return write_loop(variables, body, totals);
     const bool is_box = variables.empty() || has_uniform_bounds(variables[0]);
-    const std::string count = is_box ? "Index(" + terms_ + ".count())" : code_.steps(variables[0]);
+    const std::string count = is_box ? "Index(" + terms_ + ".count)" : code_.steps(variables[0]);
     const std::string type = is_box ? "Index" : code_.type_of(variables[0]);
     code_.block(
         "tile.for_each_term(" + count + ", [&]([[maybe_unused]] " + type + " n) {",
         [&] {
-          is_box ? bind_all(variables, "term", terms_ + "[n]", code_)
+          is_box ? bind_all(variables, "term", "point_of(" + terms_ + ", n)", code_)
                  : code_.bind(variables[0], "n");
           write_block(body, totals);
         },
@@ -103,17 +108,36 @@ class PhaseWriter {
         return is_gather == std::any_of(load.operands().begin(), load.operands().end(),
                                         [](Value index) { return index.node().has_load; });
       });
-      for (const Value load : wave) code_(load.operands());
+      for (const Value load : wave) code_.prepare(load);
       code_(wave);
     }
   }
 
   void raise(const Check& check) {
     std::vector<std::string> arguments = code_(check.reported);
-    arguments.insert(arguments.begin(), spell_fault(code_.glossary().program.faults[check.fault]));
-    const std::string start =
-        code_.is_device() ? "assert_fault(kOperator, " : "raise_fault(launch, ";
-    guarded_line(check.failed, start + join(arguments) + ");");
+    const Fault& fault = code_.glossary().program.faults[check.fault];
+    arguments.insert(arguments.begin(), {"kOperator", spell_string(printf_format(fault))});
+    guarded_line(check.failed, "assert_fault(" + join(arguments) + ");");
+  }
+
+  std::string stored_value(const Write& write) {
+    return code_.as(type_name(write.value.type()), write.value);
+  }
+
+  Value takes_place(const Write& write) const {
+    return write.guard & write.exists & code_.is_inside(write.buffer, write.indices);
+  }
+
+  void store_pack(const std::vector<const Write*>& lanes) {
+    const Write& first = *lanes[0];
+    std::vector<std::string> values;
+    for (const Write* write : lanes) values.push_back(stored_value(*write));
+    const std::string type = type_name(first.value.type());
+    const std::string function = first.combine == Combine::Set
+                                     ? "store_pack<" + type
+                                     : "update_pack<" + join({combiner_name(first.combine), type});
+    guarded_line(takes_place(first), function + ">(" + code_.address(first.buffer, first.indices) +
+                                         ", {" + join(values) + "});");
   }
 
   void store(const Write& write, const std::string& value) {
@@ -132,12 +156,15 @@ class PhaseWriter {
       call = wide_name(data) + " == nullptr ? " + call + " : " + function + "(" + wide_name(data) +
              " + (" + address + " - " + data + "), double(" + value + "))";
     }
-    guarded_line(write.guard & write.exists & code_.is_inside(write.buffer, write.indices),
-                 call + ";");
+    guarded_line(takes_place(write), call + ";");
   }
 
   void guarded_line(Value guard, const std::string& statement) {
-    code_.line(guard.is_constant(1) ? statement : "if (" + code_(guard) + ") " + statement);
+    std::vector<std::string> conditions;
+    if (tasks_.longest_row > 0) conditions.emplace_back("is_in_row");
+    if (!guard.is_constant(1)) conditions.push_back(code_(guard));
+    code_.line(conditions.empty() ? statement
+                                  : "if (" + join(conditions, " && ") + ") " + statement);
   }
 
   const Tasks& tasks_;
@@ -146,7 +173,7 @@ class PhaseWriter {
 };
 
 void write_for_thread(const Statement& launch, FunctionWriter& code) {
-  bind_all(launch.variables, "point", "points[n]", code);
+  bind_all(launch.variables, "point", "point_of(points, n)", code);
   const auto write = [&](const Statement& phase) {
     PhaseWriter(launch, code, "").write_phase(phase);
   };
@@ -155,6 +182,15 @@ void write_for_thread(const Statement& launch, FunctionWriter& code) {
       code.glossary().program, launch.scope, launch.body.begin(), launch.body.end(),
       [&](const Statement& phase) { code.apart("{", [&] { write(phase); }); },
       [&](int64_t loop, const auto& body) { code.for_each_step(loop, launch.body, body); });
+}
+
+void write_for_row(const Statement& launch, FunctionWriter& code) {
+  const Statement& lanes = launch.body[0].body[0];
+  bind_all(launch.variables, "point", "point_of(points, Index(blockIdx.x))", code);
+  const std::string last = code.as("Index", lanes.variables[0][1]) + " - 1";
+  code.line("const bool is_in_row = Index(threadIdx.x) <= " + last + ";");
+  code.bind(lanes.variables[0], "minimum(Index(threadIdx.x), " + last + ")");
+  PhaseWriter(launch, code, "").write_block(lanes.body, {});
 }
 
 }  // namespace
@@ -172,15 +208,16 @@ bool has_term_box(const Statement& phase) {
   return lanes.empty() || has_uniform_bounds(lanes[0]);
 }
 
-void write_kernel(const Statement& launch, FunctionWriter& code) {
-  if (!uses_teams(launch)) {
+void write_launch(const Statement& launch, FunctionWriter& code) {
+  if (launch.as<Tasks>()->longest_row > 0) return write_for_row(launch, code);
+  if (!uses_tiles(launch)) {
     code.block(
-        "for_each_point(Index(points.count()), [&]([[maybe_unused]] Index n) {",
+        "for_each_point(Index(points.count), [&]([[maybe_unused]] Index n) {",
         [&] { write_for_thread(launch, code); }, "});");
     return;
   }
   code.block("for (Tile<Index> tile(tiling); tile.exists(); tile.advance()) {", [&] {
-    bind_all(launch.variables, "point", "points[tile.point()]", code);
+    bind_all(launch.variables, "point", "point_of(points, tile.point())", code);
     for (size_t k = 0; k < launch.body.size(); ++k) {
       const std::string number = std::to_string(k);
       const auto write = [&] {
@@ -189,12 +226,6 @@ void write_kernel(const Statement& launch, FunctionWriter& code) {
       launch.body.size() == 1 ? write() : code.only_if("tile.enters_phase(" + number + ")", write);
     }
   });
-}
-
-void write_host_check(const Statement& launch, FunctionWriter& code) {
-  code.block(
-      "const auto at_point = [&]([[maybe_unused]] int64_t n) {",
-      [&] { write_for_thread(launch, code); }, "};");
 }
 
 }  // namespace torch_ops::cuda

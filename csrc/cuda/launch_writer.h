@@ -8,8 +8,11 @@ namespace torch_ops::cuda {
 // The variables that a team shares out in a phase.
 Values lanes_of(const Statement& phase);
 
-// Whether teams of threads take its points, rather than single threads.
-inline bool uses_teams(const Statement& launch) { return !lanes_of(launch.body[0]).empty(); }
+// Whether teams of threads take its points as in detail/cuda/tiles.h, and not single threads or
+// whole blocks.
+inline bool uses_tiles(const Statement& launch) {
+  return !lanes_of(launch.body[0]).empty() && launch.as<Tasks>()->longest_row == 0;
+}
 
 // Whether the host knows the bounds of a phase's lanes.
 bool has_term_box(const Statement& phase);
@@ -17,11 +20,8 @@ bool has_term_box(const Statement& phase);
 // A kernel's parameter for the buffer's float64 totals, which is null if it needs none.
 inline std::string wide_name(const std::string& buffer) { return buffer + "wide"; }
 
-// The body of a kernel with the parameter `points`. If it uses teams it also has `tiling`, and
+// The body of a kernel with the parameter `points`. If it uses tiles it also has `tiling`, and
 // `terms0`, `terms1` and so on for the phases that have a term box.
-void write_kernel(const Statement& launch, FunctionWriter& code);
-
-// Defines `at_point`, which raises the launch's faults at one of `points`, given its number.
-void write_host_check(const Statement& launch, FunctionWriter& code);
+void write_launch(const Statement& launch, FunctionWriter& code);
 
 }  // namespace torch_ops::cuda

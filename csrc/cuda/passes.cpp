@@ -28,6 +28,8 @@ Tree schedule(const Program& program, const Variant& variant, const Target& targ
       {"widen_sums", widen_sums},
       {"fuse_rows", fuse_rows},
       {"initialize", initialize},
+      {"pack", pack},
+      {"keep_rows", keep_rows},
       {"jam", jam},
       {"place_buffers", place_buffers},
       {"sum_in_registers", sum_in_registers},
@@ -60,7 +62,8 @@ void widen_sums(Tree& tree) {
 void skip_idle_points(Tree& tree) {
   Graph& graph = *tree.program.graph;
   for (Statement& launch : tree.body) {
-    if (launch.as<MatrixProduct>()) continue;
+    // All the threads of a row must reach its barriers.
+    if (!launch.as<Tasks>() || launch.as<Tasks>()->longest_row > 0) continue;
     for (Statement& phase : launch.body) {
       Block* leaves = &phase.body;
       while (!leaves->front().body.empty()) leaves = &leaves->front().body;

@@ -34,6 +34,12 @@ void widen_sums(Tree& tree);
 // the row in the cache.
 void fuse_rows(Tree& tree);
 
+// Adds a form of each launch in which a thread takes up to 16 bytes of neighbouring elements.
+void pack(Tree& tree);
+
+// Adds a form of a fused row that keeps the row in registers, and its sums out of global memory.
+void keep_rows(Tree& tree);
+
 // Has each thread take several points at once, where they share loads or are cheap.
 void jam(Tree& tree);
 

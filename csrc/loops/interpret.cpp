@@ -278,7 +278,11 @@ class Interpreter {
 
   // Tasks that run steps take turns at each phase, so that all can start a step's buffers afresh.
   void run_tasks(const Statement& statement, const Tasks& tasks) {
+    if (tasks.is_fallback && has_launched_) return;
+    has_launched_ = !tasks.condition || values_.holds(tasks.condition);
+    if (!has_launched_) return;
     count("launches");
+    if (tasks.condition) count(tasks.longest_row > 0 ? "kept_rows" : "packed");
     if (tasks.skew) count("skewed");
     const int64_t launch = ++clock_;
     tasks_ = &tasks;
@@ -381,6 +385,7 @@ class Interpreter {
 
   // Where the run is.
   const Tasks* tasks_ = nullptr;
+  bool has_launched_ = false;
   std::vector<int64_t> task_;
   std::pair<int64_t, int64_t> tile_;
   Value lanes_;

@@ -89,6 +89,9 @@ class TreePrinter {
 
   std::string head(const Tasks& tasks) const {
     std::string line = tasks.is_on_host ? "on the host" : "tasks";
+    if (tasks.is_fallback) line.insert(0, "or else ");
+    if (tasks.condition) line += " (by packs of " + std::to_string(tasks.packing.width) + ")";
+    if (tasks.longest_row > 0) line += " (rows in registers)";
     if (tasks.skew) line += " (skewed by " + std::to_string(tasks.skew->reach) + ")";
     if (tasks.tiled) line += " (by tiles)";
     for (const Share& share : tasks.shares) line += " (sharing " + name(share.buffer) + ")";

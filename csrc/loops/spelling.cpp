@@ -138,25 +138,36 @@ std::string declare_arguments(const Program& program, const std::map<Value, std:
   return definitions.empty() ? code : code + compute_in_float64(definitions);
 }
 
-std::string spell_fault(const Fault& fault) {
+std::string printf_format(const Fault& fault) {
   std::string format;
   int placeholders = 0;
   for (size_t k = 0; k < fault.message.size(); ++k) {
-    const auto byte = static_cast<unsigned char>(fault.message[k]);
     if (fault.message.compare(k, 2, "{}") == 0 && placeholders++ < 2) {
       format += "%lld";
       ++k;
-    } else if (byte == '%') {
-      format += "%%";
-    } else if (byte < ' ' || byte > '~' || byte == '"' || byte == '\\' || byte == '?') {
-      format += '\\';
-      for (const int shift : {6, 3, 0}) format += static_cast<char>('0' + (byte >> shift & 7));
     } else {
-      format += static_cast<char>(byte);
+      format.append(fault.message[k] == '%' ? 2 : 1, fault.message[k]);
     }
   }
+  return format;
+}
+
+std::string spell_string(const std::string& text) {
+  std::string escaped;
+  for (const unsigned char byte : text) {
+    if (byte < ' ' || byte > '~' || byte == '"' || byte == '\\' || byte == '?') {
+      escaped += '\\';
+      for (const int shift : {6, 3, 0}) escaped += static_cast<char>('0' + (byte >> shift & 7));
+    } else {
+      escaped += static_cast<char>(byte);
+    }
+  }
+  return '"' + escaped + '"';
+}
+
+std::string spell_fault(const Fault& fault) {
   const std::string status = fault.is_index_error ? "INDEX" : "RUNTIME";
-  return "TORCH_OPS_" + status + "_ERROR, \"" + format + "\"";
+  return "TORCH_OPS_" + status + "_ERROR, " + spell_string(printf_format(fault));
 }
 
 std::string spell_estimate(const Estimate& estimate,

@@ -22,7 +22,10 @@ std::string spell(Prim prim, Type type, const std::vector<std::string>& operands
 std::string spell_sum(Value sum, const std::vector<std::string>& operands);
 // Declares the program's sizes and attributes, read from `call` or computed, under these names.
 std::string declare_arguments(const Program& program, const std::map<Value, std::string>& names);
-// The fault's status, then its message as a printf format that takes two long longs.
+// The fault's message, for printf to fill in with two long longs.
+std::string printf_format(const Fault& fault);
+std::string spell_string(const std::string& text);
+// The fault's status, then its format.
 std::string spell_fault(const Fault& fault);
 
 // The estimate as a double. `spell_extent` writes a value of sizes and attributes.

@@ -90,6 +90,13 @@ struct Skew {
   Estimate row_elements;
 };
 
+// Which accesses of a GPU's thread may be made `width` elements at a time.
+struct Packing {
+  int64_t width = 1;
+  std::set<int64_t> buffers = {};  // their last extents are multiples of the width
+  Values multiples = {};           // as these are, wherever the launch runs
+};
+
 // Runs the body for each point of the variables, in any order or all at once: on the CPU's threads,
 // or as one launch on a GPU. The body holds Allocate, Fill and Phase.
 struct Tasks {
@@ -101,6 +108,13 @@ struct Tasks {
   // On a GPU, neighbouring threads differ in their lane, and not in their task.
   bool lanes_are_adjacent = false;
   bool is_on_host = false;  // checks that read no data
+  // On a GPU a launch may have several forms, one after another, and the first whose condition
+  // holds is run. The host may pass over one that has a condition: the last has none.
+  Value condition = {};
+  bool is_fallback = false;  // it is not the first
+  Packing packing = {};
+  // If not 0, a block takes each point, and has a thread for each of up to so many lanes.
+  int64_t longest_row = 0;
 };
 
 // Null if the tasks do not share the buffer.

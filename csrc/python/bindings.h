@@ -7,6 +7,7 @@ namespace torch_ops {
 
 void bind_signature(pybind11::module_& module);
 void bind_definitions(pybind11::module_& module);
+void bind_cuda(pybind11::module_& module);
 void bind_embedder(pybind11::module_& module);
 void bind_entry(pybind11::module_& module);
 void bind_programs(pybind11::module_& module);

@@ -3,7 +3,6 @@
 
 #include "cpu/emit.h"
 #include "cpu/passes.h"
-#include "cuda/emit.h"
 #include "definition/format1/format1.h"
 #include "formula/transcript.h"
 #include "hosts/torch/define.h"
@@ -175,10 +174,7 @@ Program program_of(const KernelSpec& spec) {
   return spec.program();
 }
 
-std::string emit(const KernelSpec& spec) {
-  if (spec.device == Device::Cuda) return cuda::emit(program_of(spec), spec.variant);
-  return cpu::emit(program_of(spec), spec.variant);
-}
+std::string emit(const KernelSpec& spec) { return cpu::emit(program_of(spec), spec.variant); }
 
 // As the CPU runs them with no matrix library, before indices become offsets.
 std::string describe_loops(const KernelSpec& spec) {

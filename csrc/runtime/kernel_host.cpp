@@ -35,13 +35,21 @@ auto KernelHost::or_zero(const Body& body) -> decltype(body()) {
   }
 }
 
-torch_ops_call KernelHost::make_call(const torch_ops_attribute* attributes, const int64_t* sizes) {
+const void* KernelHost::guarded(const torch_ops_call* call,
+                                const std::function<const void*()>& body) {
+  return of(call).or_zero(body);
+}
+
+torch_ops_call KernelHost::make_call(const torch_ops_entry& entry,
+                                     const torch_ops_attribute* attributes, const int64_t* sizes) {
   torch_ops_call made{};
   made.abi_version = TORCH_OPS_ABI_VERSION;
   made.threads = thread_count();
   made.attributes = attributes;
   made.sizes = sizes;
   made.host = this;
+  made.entry = &entry;
+  made.gpu = gpu();
   made.parallel_for = parallel_for;
   made.workspace = [](const torch_ops_call* call, int64_t bytes) {
     return of(call).or_zero([&] { return of(call).workspace(bytes); });

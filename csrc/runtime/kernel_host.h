@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 #include <forward_list>
+#include <functional>
 #include <stdexcept>
 
 #include <torch_ops/abi.h>
@@ -23,11 +24,15 @@ class KernelHost {
   KernelHost(const KernelHost&) = delete;
   KernelHost& operator=(const KernelHost&) = delete;
 
+  // Records what `body` throws as the call's failure, and then returns null.
+  static const void* guarded(const torch_ops_call* call, const std::function<const void*()>& body);
+
  protected:
   ~KernelHost() = default;
 
   // A call on PyTorch's threads and with its matrix product, with no tensors and no stream yet.
-  torch_ops_call make_call(const torch_ops_attribute* attributes, const int64_t* sizes);
+  torch_ops_call make_call(const torch_ops_entry& entry, const torch_ops_attribute* attributes,
+                           const int64_t* sizes);
   void rethrow_failure() const {
     if (failed_) std::rethrow_exception(failure_);
   }

@@ -25,6 +25,10 @@ void* open_library(const std::string& path) {
 
 }  // namespace
 
+void add_kernel(const std::string& key, const torch_ops_entry* entry) {
+  loaded_kernels.find_or_add(key, [&] { return entry; });
+}
+
 void load_kernels(const std::string& path) {
   void* symbol = dlsym(open_library(path), TORCH_OPS_MANIFEST_SYMBOL);
   if (symbol == nullptr) throw std::runtime_error(path + " is not a library of torch-ops kernels");
@@ -35,7 +39,7 @@ void load_kernels(const std::string& path) {
   for (int32_t table = 0; table < manifest.table_count; ++table) {
     for (int64_t k = 0; k < manifest.tables[table]->entry_count; ++k) {
       const torch_ops_entry* entry = &manifest.tables[table]->entries[k];
-      loaded_kernels.find_or_add(entry->key, [&] { return entry; });
+      add_kernel(entry->key, entry);
     }
   }
 }

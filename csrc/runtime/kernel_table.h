@@ -20,6 +20,9 @@ const torch_ops_entry* find_optional_kernel(const KernelSpec& spec);
 // Opens a library for good, and adds its kernels. Throws std::runtime_error.
 void load_kernels(const std::string& path);
 
+// The entry must live as long as the process.
+void add_kernel(const std::string& key, const torch_ops_entry* entry);
+
 // A builder must load the kernel or throw, unless the kernel is optional.
 using KernelBuilder = void (*)(const KernelSpec& spec);
 void set_kernel_builder(KernelBuilder builder);

@@ -36,7 +36,7 @@ class Launch final : public KernelHost {
 
   void run(const torch_ops_entry& entry, const std::vector<torch_ops_tensor>& tensors,
            const Shape<int64_t>& sizes) {
-    torch_ops_call call = make_call(bound_.attributes.data(), sizes.data());
+    torch_ops_call call = make_call(entry, bound_.attributes.data(), sizes.data());
     call.tensors = tensors.data();
     call.stream = host_.stream();
     if (host_.on_cuda()) call.multiply = nullptr;  // PyTorch's would run on another stream

@@ -4,6 +4,7 @@
 //   torch-ops-wheel 2
 //   operator "<name>" "<fingerprint>" "<serialised definition>"
 //   library "<path>" "<level, or empty for any>" "<PyTorch version, or empty for any>"
+//   gpu "<architecture>"                    its CUDA code is for that: sm_80, sm_90a, compute_90
 //   source "<path>" "<digest>"              a file that the library above was built from
 //   kernel "<key>"                          a hand-written kernel in the library above
 //   formula "<name>" "<reads>" "<writes>"   a generated one, as in `name_in_wheel` and `Usage`
@@ -69,7 +70,9 @@ class ManifestReader {
       const Definition::Pointer stored = Definition::deserialize(text);
       manifest_.operators.push_back({stored->name(), stored->fingerprint(), std::move(text)});
     } else if (tag == "library") {
-      manifest_.libraries.push_back({folder_ + field(), field(), field(), {}, {}, {}});
+      manifest_.libraries.push_back({folder_ + field(), field(), field(), {}, {}, {}, {}});
+    } else if (tag == "gpu") {
+      library().architectures.push_back(field());
     } else if (tag == "source") {
       library().sources.push_back({folder_ + field(), field()});
     } else if (tag == "kernel") {

@@ -22,6 +22,7 @@ struct Manifest {
 
   struct Library {
     std::string path, level, torch_version;
+    std::vector<std::string> architectures;  // of its CUDA code, if they are known
     std::vector<std::pair<std::string, std::string>> sources;  // paths and digests
     std::unordered_set<std::string> keys;
     std::unordered_map<std::string, FormulaKernel> formulas;  // by `name_in_wheel`

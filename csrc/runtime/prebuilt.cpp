@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "definition/format1/format1.h"
+#include "runtime/cuda_kernels.h"
 #include "runtime/growing.h"
 #include "runtime/process.h"
 
@@ -73,6 +74,12 @@ bool is_whole(std::ifstream& library) {
 std::string objection(const Library& library) {
   if (!library.torch_version.empty() && library.torch_version != torch_version()) {
     return "it was built for PyTorch " + library.torch_version + ", but this is " + torch_version();
+  }
+  for (const int gpu : library.architectures.empty() ? std::vector<int>() : visible_gpus()) {
+    const auto fits = [=](const std::string& architecture) { return runs_on(architecture, gpu); };
+    if (std::none_of(library.architectures.begin(), library.architectures.end(), fits)) {
+      return "it has no code for this machine's sm_" + std::to_string(gpu);
+    }
   }
   for (const auto& [path, expected] : library.sources) {
     std::ifstream file(path, std::ios::binary);

@@ -1,7 +1,7 @@
 // The kernels that installed wheels hold. All of it is safe to call from any thread.
 //
 // A library is passed over, with a warning, if the operator or a file that it was built from has
-// been edited since, or if it is tied to another PyTorch.
+// been edited since, if it is tied to another PyTorch, or if one of the GPUs cannot run it.
 #pragma once
 
 #include <string>

@@ -6,11 +6,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import torch
 
-from torch_ops._build import BuildError, BuildRequest, cuda, load_library
+from torch_ops._build import BuildError, BuildRequest, cuda, gpus, load_library, toolchain
 from torch_ops._build.store import Store
 from torch_ops._build.templates import c_comment, c_include, c_string
 from torch_ops._build.toolchain import find_compiler, find_ninja
@@ -69,19 +69,54 @@ def test_the_toolkit_is_found_behind_a_script_called_nvcc(tmp_path):
     assert f"-L{tmp_path}/toolkit/lib" in cuda.toolkit_ldflags(str(script), shared_runtime=False)
 
 
-def test_without_a_gpu_the_architectures_come_from_the_list(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+def test_a_toolkit_in_usr_leaves_the_systems_headers_in_their_order(monkeypatch):
+    monkeypatch.setattr(cuda, "_toolkit", lambda nvcc: Path("/usr"))
+    assert cuda.toolkit_cflags("/usr/bin/nvcc") == []
+
+
+def test_without_a_gpu_the_architectures_come_from_the_list(nvcc, monkeypatch):
+    monkeypatch.setattr(gpus, "visible_gpus", list)
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0 9.0+PTX")
-    assert cuda.architecture_flags([]) == [
+    assert cuda.architecture_flags(nvcc, []) == [
         "-gencode=arch=compute_80,code=sm_80",
         "-gencode=arch=compute_90,code=compute_90",
         "-gencode=arch=compute_90,code=sm_90",
     ]
-    assert cuda.architecture_flags(["-arch=sm_86"]) == []
+    assert cuda.architecture_flags(nvcc, ["-arch=sm_86"]) == []
     for setting in ("", "eight"):
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
         with pytest.raises(BuildError, match="TORCH_CUDA_ARCH_LIST"):
-            cuda.architecture_flags([])
+            cuda.architecture_flags(nvcc, [])
+
+
+def test_a_gpu_that_nvcc_does_not_know_gets_ptx_or_a_remedy(nvcc, monkeypatch):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: [80, 999])
+    newest = f"compute_{max(cuda.describe_nvcc(nvcc)[1])}"
+    flags = [f"-gencode=arch={newest},code={newest}", "-gencode=arch=compute_80,code=sm_80"]
+    assert {*cuda.architecture_flags(nvcc, [])} == {*flags}
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: [30])
+    with pytest.raises(BuildError, match=r"nvcc .* this GPU is sm_30\. It needs CUDA 1"):
+        cuda.architecture_flags(nvcc, [])
+
+
+def test_nvcc_picks_its_host_compiler_unless_the_user_has(monkeypatch):
+    for variable in ("CC", "CXX", "NVCC_CCBIN"):
+        monkeypatch.delenv(variable, raising=False)
+    assert cuda.host_compiler_flags(["/usr/bin/c++"], []) == []
+    monkeypatch.setenv("CC", "ccache gcc")
+    assert cuda.host_compiler_flags(["/usr/bin/c++"], []) == ["-ccbin", shutil.which("gcc")]
+    monkeypatch.setenv("CXX", "/opt/g++")
+    assert cuda.host_compiler_flags(["/opt/g++"], []) == ["-ccbin", "/opt/g++"]
+
+
+@pytest.mark.parametrize(
+    ("version", "remedy"),
+    [("13.2", 'pip install "cuda-toolkit[nvcc,cccl,cudart]==13.2.*"'), ("12.8", "CUDA 12.8 and")],
+)
+def test_the_toolkit_to_install_is_pytorchs_release(monkeypatch, version, remedy):
+    monkeypatch.setattr(toolchain, "pytorch_cuda_version", lambda: version)
+    assert remedy in toolchain.nvcc_remedy()
 
 
 def test_a_syntax_error_names_its_line_and_is_not_cached(answer, tmp_path, empty_cache):

@@ -86,7 +86,7 @@ def ranges(starts, columns, entries, x):
 
 @lib.formula("[..., n], int64[n], [bins] -> [..., bins]", boundary="zeros")
 def stages(x, ids, prior):
-    taps = to.table([k / 40 for k in range(40)])
+    taps = to.table([*(k / 40 for k in range(40)), -math.inf, math.nan])
     counts = to.scatter_add(prior.shape, x.shape, lambda k: ((ids[k],), x[k] * taps[k % 40]))
     soft = to.stage(prior.shape, lambda k: to.tanh(to.erf(counts[k] / 9) + prior[k]), "circular")
     return lambda i: soft[i - 1] * soft[i + 1] + soft[i] + soft[i + 2]
@@ -153,12 +153,28 @@ def notation(x, k):
     return special, extreme, drawn
 
 
+@lib.formula("[..., 2 * n], bool[n], int64[n] -> [..., 2 * n], [..., n]", boundary="circular")
+def neighbours(x, mask, k):
+    n = mask.shape[0]
+    halves = lambda i: to.where(mask[i], x[i] * x[i + n], x[2 * i + 1] * x[2 * i] * k[n - 1 - i])
+    return lambda i: x[i - 5] * x[i - 3] + x[i - 2] * x[i + 9], halves
+
+
+@lib.formula("[n] -> [n]")
+def on_scalars(x, a: float = 0.3, k: int = 7):
+    reals = sum(getattr(to, name)(a) for name in UNARY) + to.atan2(a, 2) + a**a + a // 0.2 + a % 0.2
+    whole = (k**k // 5 % 9 & ~k | 1) ^ to.minimum(to.abs(-k), to.maximum(to.sign(k), 3))
+    chosen = to.where(((a < 1) & (a <= 2) & (k != 3) | (k == 9)) & ~to.isnan(a), whole, k)
+    return lambda i: x[(i.float() * a).long()] * reals + chosen
+
+
 @dataclass(frozen=True)
 class Case:
     op: to.Op
     inputs: list  # tensors, and the shapes of random ones
     dtype: torch.dtype = torch.float32
     attributes: dict = field(default_factory=dict)
+    offset: int = 0  # of the random tensors in their memory
 
     def results(self, device="cpu"):
         """The outputs, then the gradients, from the same numbers on any device."""
@@ -167,7 +183,8 @@ class Case:
         def make(spec):
             if isinstance(spec, torch.Tensor):
                 return spec.to(device)
-            return torch.randn(spec, generator=random, device="cpu").to(device, self.dtype)
+            numbers = torch.randn(self.offset + math.prod(spec), generator=random, device="cpu")
+            return numbers.to(device, self.dtype)[self.offset :].view(spec)
 
         inputs = [make(spec) for spec in self.inputs]
         reals = [x.requires_grad_() for x in inputs if x.is_floating_point()]
@@ -224,6 +241,16 @@ CASES = {
     "notation": Case(notation, [(701,), ids(701, 99)]),
     "large_indices": Case(large_indices, [(2501,)]),
     "channels": Case(channels, [(3, 11, 101), (101,)]),
+    "scalars": Case(on_scalars, [(41,)]),
+    # With lengths that are multiples of a pack's.
+    "boundaries-packs": Case(boundaries, [(3, 5, 8), (5, 8), (5, 8)]),
+    "neighbours": Case(neighbours, [(3, 48), ids(24, 3) > 0, ids(24, 5)]),
+    "neighbours-one-pack": Case(neighbours, [(3, 16), ids(8, 3) > 0, ids(8, 5)]),
+    "neighbours-misaligned": Case(neighbours, [(3, 48), ids(24, 3) > 0, ids(24, 5)], offset=1),
+    "reductions-packs": Case(reductions, [(1201, 40)], torch.float16),
+    "rows-packs": Case(rows, [(11, 24), (24,)]),
+    "rows-registers": Case(rows, [(5, 516), (516,)]),
+    "field-packs": Case(field_in_time, [(19, 12), (19, 12)], attributes={"steps": 7}),
     "row": Case(linear_row, [(2, 1003), (1003,)]),
     "field": Case(field_in_time, [(19, 21), (19, 21)], attributes={"steps": 7}),
 }
@@ -239,6 +266,14 @@ WORKLOAD_SHAPES = {
     "resample": [(3, 19, 37), (19, 37), (19, 37)],
 }
 WORKLOAD_CASES = {name: Case(workload_op(name), shapes) for name, shapes in WORKLOAD_SHAPES.items()}
+WORKLOAD_CASES |= {
+    "heat-packs": Case(workload_op("heat"), [(2, 23, 68)] * 2),
+    "wave-packs": Case(workload_op("wave"), [(11, 10, 4)] * 3),
+    "swiglu-packs": Case(workload_op("swiglu"), [(13, 304)] * 2, torch.bfloat16),
+    "rms_norm-packs": Case(workload_op("rms_norm"), [(70, 328), (328,)], torch.bfloat16),
+    "rms_norm-float64": Case(workload_op("rms_norm"), [(3, 64), (64,)], torch.float64),
+    "rms_norm-misaligned": Case(workload_op("rms_norm"), [(7, 328), (328,)], offset=3),
+}
 ALL_CASES = CASES | WORKLOAD_CASES
 
 if __name__ == "__main__":

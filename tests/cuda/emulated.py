@@ -1,4 +1,4 @@
-"""Runs a module in a process where formulas on CPU tensors run their CUDA source, emulated.
+"""Runs a module in a process where operators on CPU tensors run their CUDA source, emulated.
 
     python -m tests.cuda.emulated races pytest tests/formulas/test_reductions.py
 
@@ -7,6 +7,7 @@ The first argument is one of MODES.
 
 import ctypes
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -15,8 +16,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from torch_ops._build import BuildRequest, build_library
+from torch_ops._core.loader import _C
+from torch_ops._kernels import requests
 from torch_ops._kernels.builder import Builder, building_with
-from torch_ops._kernels.generated import GeneratedKernel, entries, function_names
 
 ROOT = Path(__file__).resolve().parents[2]
 EMULATION = Path(__file__).resolve().with_name("emulation")
@@ -25,48 +27,108 @@ EMULATION = Path(__file__).resolve().with_name("emulation")
 RACES = ["--sanitize=thread"]
 SANITIZERS = [
     "-fsanitize=address,signed-integer-overflow,shift,integer-divide-by-zero,float-cast-overflow",
+    "-fsanitize=alignment",
     "-fno-sanitize-recover=all",
 ]
-WIDE = ["-DTORCH_OPS_NARROW_BOUND=0"]
 MODES = {
+    "plain": [],
     "fast": ["-O2"],
     "races": RACES,
     "sanitized": SANITIZERS,
-    "sanitized-64-bit": SANITIZERS + WIDE,
+    "sanitized-64-bit": SANITIZERS,
 }
-# Few blocks, so that small tensors take several strides of the grid. A GPU's integers do not wrap.
-KERNEL_FLAGS = ["-O0", "-DTORCH_OPS_MOST_BLOCKS=3", "-fno-wrapv", "-include", "cuda_runtime.h"]
+# A GPU's integers do not wrap.
+KERNEL_FLAGS = ["-O0", "-fno-wrapv", "-include", "cuda_runtime.h"]
+EXPORT = """
+extern "C" __attribute__((visibility("default"))) const emulation::Kernel emulated_{name} = {{
+    {{&__ehdr_start, &_end}},
+    [](void* all) {{ emulation::unpack(torch_ops::detail::cuda::of_{name}::{name}, all); }},
+    {strides}}};
+"""
 
 
-def cuda_request_for_cpu(spec, function="{}"):
-    """The build of the kernel's CUDA form, which the runtime will take for its CPU one."""
-    on_cuda = [spec.on("cuda")]
-    exported = entries([spec], [function.format(*function_names(on_cuda))])
-    return GeneratedKernel().request_with_entries(on_cuda, exported)
+def load_driver():
+    """Stands in for NVIDIA's driver, in this process from now on."""
+    request = BuildRequest(
+        "emulation",
+        sources=sorted(EMULATION.glob("*.cpp")),
+        cflags=["-fvisibility=default"],
+        ldflags=["-Wl,-soname,libcuda.so.1"],
+    )
+    driver = ctypes.CDLL(build_library(request), ctypes.RTLD_GLOBAL)
+    for function in (driver.emulate_entry, driver.first_entry):
+        function.argtypes, function.restype = [ctypes.c_void_p], ctypes.c_void_p
+    return driver
+
+
+def as_cpp(text, folders, files):
+    """Hand-written CUDA in C++'s syntax. Adds the files that it includes to `files`, likewise."""
+
+    def include(match):
+        paths = [Path(folder, match[1]) for folder in folders]
+        path = next(filter(Path.exists, paths), None)
+        name = f"included_{Path(match[1]).name}.h" if path else match[1]
+        if path and name not in files:
+            files[name] = ""
+            files[name] = as_cpp(path.read_text(), [path.parent, *folders], files)
+        return f'#include "{name}"'
+
+    launch = r"emulation::launcher([](auto... arguments) { \1(arguments...); }, \2)"
+    text = re.sub(r"([\w:]+(?:<[^<>]*>)?)<<<(.*?)>>>", launch, text, flags=re.DOTALL)
+    return re.sub(r'#include "(.+)"', include, text)
 
 
 class Emulator(Builder):
-    """Builds each formula's CUDA source for the CPU."""
+    """Builds each operator's CUDA source for the CPU, if it has one."""
 
-    def __init__(self, flags):
-        runtime = BuildRequest(
-            "emulation", sources=sorted(EMULATION.glob("*.cpp")), cflags=["-fvisibility=default"]
-        )
-        ctypes.CDLL(build_library(runtime), ctypes.RTLD_GLOBAL)
-        self.flags = flags
+    def __init__(self, flags, is_wide=False):
+        self.driver = load_driver()
+        self.flags, self.is_wide = [*KERNEL_FLAGS, *flags], is_wide
+        self.sources, self.libraries = [], []
         self.count = 0
 
-    def request(self, spec):
-        if not spec.definition.is_formula:
-            return super().request(spec)
-        self.count += 1
-        request = cuda_request_for_cpu(spec, "emulation::as_on_gpu<::{}>")
-        return replace(
+    def edit(self, text):
+        return text.replace("Index = int32_t", "Index = int64_t") if self.is_wide else text
+
+    def compile_for_gpu(self, spec, text, gpu):
+        """The stand-in driver takes the path of a library for a cubin."""
+        self.sources.append(text := self.edit(text))
+        for name, code in re.findall(r"^namespace of_(\w+) (.*?)^}  //", text, re.DOTALL | re.M):
+            strides = "Tile<" in code or ("Index = int64_t" in text and "is_in_row" not in code)
+            text += EXPORT.format(name=name, strides=int(strides))
+        files = {"kernel.cpp": text}
+        request = BuildRequest(spec.name, files, cflags=self.flags, include_paths=[EMULATION])
+        return os.fsencode(build_library(request))
+
+    def handwritten_entry(self, spec):
+        request = requests.build_request([spec])
+        folders = [Path(request.origin or "", folder) for folder in ("", *request.include_paths)]
+        files, linked = {}, [path for path in request.sources if Path(path).suffix == ".cu"]
+        texts = {Path(path).name: f'#include "{path}"' for path in linked}
+        for name, text in {**request.generated, **texts}.items():
+            files[name.replace(".cu", ".cpp")] = as_cpp(text, folders, files)
+        request = replace(
             request,
-            generated={"kernel.cpp": request.generated["kernel.cu"]},
-            cflags=KERNEL_FLAGS + self.flags,
-            include_paths=[EMULATION],
+            generated=files,
+            sources=[source for source in request.sources if source not in linked],
+            cflags=[*request.cflags, *self.flags],
+            include_paths=[EMULATION, *request.include_paths],
+            cuda=False,
         )
+        return self.entry_of(request)
+
+    def entry_of(self, request):
+        self.libraries.append(ctypes.CDLL(build_library(request)))
+        get_manifest = self.libraries[-1].torch_ops_get_manifest
+        get_manifest.restype = ctypes.c_void_p
+        return self.driver.first_entry(get_manifest())
+
+    def build(self, spec):
+        if "cuda" not in requests.implementation_of(spec.definition).devices():
+            return super().build(spec)
+        self.count += 1
+        make = self.cuda_entry if spec.definition.is_formula else self.handwritten_entry
+        _C.add_kernel(spec.key, self.driver.emulate_entry(make(spec.on("cuda"))))
 
 
 def environment_for(mode):
@@ -104,7 +166,7 @@ def main(mode, module, *arguments):
     if not environment.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | environment)
     os.environ.pop("LD_PRELOAD", None)  # compilers need no sanitizer
-    emulator = Emulator(MODES[mode])
+    emulator = Emulator(MODES[mode], is_wide="64-bit" in mode)
     # A report is written just before the process ends, so pytest must not hold it back.
     sys.argv = [module, *(["--capture=sys"] if module == "pytest" else []), *arguments]
     try:

@@ -1,13 +1,15 @@
 """What a GPU must get right. Whatever can also run on the CPU does, which tests the test."""
 
+import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import torch_ops as to
 from benchmarks.workloads import WORKLOADS
-from tests.common import workload_op
+from tests.common import assert_close_with_gradients, workload_op
 from tests.cuda.constructs import ALL_CASES
 
 lib = to.Library("devices")
@@ -212,6 +214,71 @@ def test_a_replayed_graph_sees_new_inputs_and_clears_its_sums():
         graph.replay()
         assert total.item() == 100_000 * value**2
         assert gradient.tolist() == [200_000 * value * (k == value) for k in range(7)]
+
+
+@lib.formula("[..., t, c], [c, d] -> [..., t, d]")
+def filtered(x, weight):
+    state = to.recurrence(x.shape, lambda y, t, c: 0.5 * y[t - 1, c] + x[t, c], 0)
+    return state @ weight
+
+
+def filtered_plainly(x, weight):
+    states = itertools.accumulate(x.unbind(-2), lambda state, step: 0.5 * state + step)
+    return torch.stack([*states], -2) @ weight
+
+
+def normed_plainly(x, weight):
+    return torch.nn.functional.layer_norm(x, x.shape[-1:]).softmax(-1) * weight[:, 0]
+
+
+SCAN_PRODUCT_AND_FUSED = pytest.mark.parametrize(
+    ("function", "plain"), [(filtered, filtered_plainly), (to.fuse(normed_plainly), normed_plainly)]
+)
+
+
+@SCAN_PRODUCT_AND_FUSED
+def test_a_scan_a_product_and_a_fused_function(function, plain, device):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(16, 40, 256), (256, 128)]]
+    assert_close_with_gradients(function(*inputs), plain(*inputs), inputs, rtol=1e-3, atol=1e-3)
+
+
+@on_gpu
+@SCAN_PRODUCT_AND_FUSED
+def test_they_can_be_captured_with_their_gradients_on_another_stream(function, plain):
+    shapes = [(16, 40, 256), (256, 128)]
+    inputs = [torch.randn(shape, device="cuda", requires_grad=True) for shape in shapes]
+    step = lambda f: torch.autograd.grad(f(*inputs).square().sum(), inputs)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step(function)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        gradients = step(function)
+    inputs[0].detach().normal_()
+    graph.replay()
+    for found, expected in zip(gradients, step(plain)):
+        torch.testing.assert_close(
+            found, expected, rtol=1e-3, atol=1e-4 * expected.abs().max().item()
+        )
+
+
+@on_gpu
+def test_a_new_thread_needs_no_context_of_its_own():
+    x = torch.ones(1000, device="cuda")
+    dot(x, x)  # so that the allocator has the memory, and makes no call of its own
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(dot, x, x).result().item() == 1000
+
+
+@on_gpu
+def test_a_formula_needs_no_toolkit_and_no_host_compiler(run_python, empty_cache):
+    code = """
+        import torch, torch_ops as to
+
+        x = torch.ones(8, device="cuda", requires_grad=True)
+        to.Library("bare").formula(name="cube")(lambda x: x**3)(x).sum().backward()
+        print(x.grad.sum().item())
+    """
+    assert run_python(code, PATH="", CXX="no-such-c++", CUDA_HOME="/nowhere") == "24.0\n"
 
 
 @on_gpu

@@ -66,8 +66,14 @@ def test_random_programs_match_their_reference(mode, first, end):
     assert_passes(mode, "tests.cuda.random_programs", first, end)
 
 
-def test_faults_and_deterministic_mode():
-    assert_passes("fast", "pytest", "-q", "tests/cuda/gpu_failures.py")
+def test_faults_and_launches():
+    assert_passes(
+        "plain", "pytest", "-q", "tests/cuda/gpu_failures.py", "tests/cuda/gpu_launches.py"
+    )
+
+
+def test_hand_written_kernels():
+    assert_passes("sanitized", "pytest", "-q", "tests/cuda/gpu_handwritten.py")
 
 
 @pytest.mark.slow
@@ -80,8 +86,10 @@ def test_the_tests_of_a_gpu_that_need_no_streams():
     ("mode", "case", "old", "new", "report"),
     [
         ("races", "resample", "Add::atomic(", "update<Add>(", "data race"),
+        ("races", "rows-registers", "if (is_in_row", "if (true", "data race"),
         ("races", "rows", "tile.enters_phase(1)", "true", "data race"),
-        ("fast", "resample", "launch.allow_any_order(", "(void)(", "without asking the host"),
+        ("fast", "heat", "store(", "Add::atomic(", "without asking the host"),
+        ("sanitized", "heat-packs", "load_pack<4>(", "load_pack<4>(1 + ", "misaligned address"),
         ("sanitized", "wave", "= in_range(", "= true || in_range(", "heap-buffer-overflow"),
         ("sanitized", "large_indices", "uint64_t(", "int32_t(", "signed integer overflow"),
     ],

@@ -48,8 +48,8 @@ def norm_gradient_counts(m, n, **options):
     return counts(rms_norm, "[m, n], [n] -> [m, n]", inputs, backward=True, m=m, n=n, **options)
 
 
-def blur_counts(h=8, **options):
-    return counts(blur, "[h, w] -> [h, w]", [(h, 12)], h=h, w=12, **options)
+def blur_counts(h=8, w=12, **options):
+    return counts(blur, "[h, w] -> [h, w]", [(h, w)], h=h, w=w, **options)
 
 
 def product_counts(**options):
@@ -329,8 +329,15 @@ def test_a_team_takes_a_row_through_a_whole_softmax():
     assert norm_gradient_counts(6, 9, device="cuda")["launches"] <= 3
 
 
+def test_lengths_that_packs_divide_take_them_and_keep_a_row_in_registers():
+    assert blur_counts(device="cuda", boundary="zeros")["packed"] == 1
+    assert softmax_counts(4, 9, device="cuda")["packed"] == 0
+    found = softmax_counts(4, 12, device="cuda")
+    assert (found["kept_rows"], found["writes"]) == (1, 4 * 12)
+
+
 def test_a_thread_takes_several_points_of_a_stencil():
-    assert blur_counts(device="cuda", boundary="zeros")["tasks"] == 8 * 12 // 4
+    assert blur_counts(8, 11, device="cuda", boundary="zeros")["tasks"] <= 8 * 12 // 4
 
 
 def test_axes_that_are_always_walked_together_become_one():

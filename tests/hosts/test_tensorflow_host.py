@@ -249,6 +249,21 @@ def test_a_gradient_that_the_backward_does_not_take_is_not_dropped(tf, ops, trac
         function(tf.constant(X), 1)
 
 
+def test_only_a_kernel_that_has_no_cuda_form_is_kept_on_the_cpu(tf, ops):
+    code = "void nothing(torch_ops::View<const float, 1>, torch_ops::View<float, 1>) {}"
+
+    @to.Library("tensorflow_placed", code=code).kernel("[n] -> [n]", dtypes=[torch.float32])
+    def nothing(x): ...
+
+    @to.Library("tensorflow_placed").formula
+    def anywhere(x):
+        return x + 1
+
+    both = tf.function(lambda x: as_tensorflow(anywhere)(as_tensorflow(nothing)(x)))
+    nodes = both.get_concrete_function(tf.ones(2)).graph.get_operations()
+    assert [node.device for node in nodes if node.type == "TorchOpsCall"] == ["/device:CPU:0", ""]
+
+
 def test_the_cuda_wrapper_is_compiled_and_registered(ops):
     from tensorflow.python.framework import kernels
 

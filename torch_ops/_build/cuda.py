@@ -1,61 +1,54 @@
 """The flags that nvcc and the link of CUDA code need."""
 
+import functools
+import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from .errors import BuildError
+from .gpus import listed_targets, visible_targets
+from .toolchain import identify, nvcc_remedy
 
 _ARCHITECTURE_FLAG = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
 
 
-def _visible_architectures() -> list[str]:
-    import torch
+@functools.cache
+def _ask_nvcc(nvcc: str, identity: str) -> tuple[tuple[int, int], list[int]]:
+    about, listed = (
+        subprocess.run([nvcc, flag], capture_output=True, text=True, errors="replace").stdout
+        for flag in ("--version", "--list-gpu-arch")
+    )
+    release = re.search(r"release (\d+)\.(\d+)", about)
+    if release is None or "compute_" not in listed:
+        raise BuildError(f"{nvcc} does not run, or is older than CUDA 11.1. {nvcc_remedy()}")
+    return (int(release[1]), int(release[2])), [*map(int, re.findall(r"compute_(\d+)", listed))]
 
-    found = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
-    return [f"{major}.{minor}" for major, minor in sorted(found)]
+
+def describe_nvcc(nvcc: str) -> tuple[tuple[int, int], list[int]]:
+    """Its release, and the architectures that it knows."""
+    return _ask_nvcc(nvcc, json.dumps(identify([nvcc])))
 
 
-def architecture_flags(user_flags: Sequence[str]) -> list[str]:
-    """The `-gencode` flags for `TORCH_CUDA_ARCH_LIST`, or else for the visible GPUs."""
+def targets_of(nvcc: str, user_flags: Sequence[str]) -> list[str]:
+    """Those of `TORCH_CUDA_ARCH_LIST`, or else of the visible GPUs. None if the flags choose."""
     chosen = any(map(_ARCHITECTURE_FLAG.match, user_flags))
     if chosen and not any(flag.endswith("native") for flag in user_flags):
         return []
-    setting = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    architectures = (
-        _visible_architectures()
-        if chosen or setting in ("", "native")
-        else setting.replace(";", " ").split()
+    if not chosen and (listed := listed_targets()):
+        return listed
+    (major, minor), known = describe_nvcc(nvcc)
+    return visible_targets(known, f"nvcc {major}.{minor}")
+
+
+def architecture_flags(nvcc: str, user_flags: Sequence[str]) -> list[str]:
+    return sorted(
+        f"-gencode=arch=compute_{target.partition('_')[2]},code={target}"
+        for target in targets_of(nvcc, user_flags)
     )
-    if not architectures:
-        raise BuildError(
-            "found no GPU to build CUDA code for. Name the architectures in "
-            'TORCH_CUDA_ARCH_LIST, as in TORCH_CUDA_ARCH_LIST="8.0;9.0+PTX".'
-        )
-    flags = []
-    for architecture in architectures:
-        match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", architecture)
-        if match is None:
-            return _named_architecture_flags(setting)
-        number = match[1] + match[2]
-        flags.append(f"-gencode=arch=compute_{number},code=sm_{number}")
-        if match[3]:
-            flags.append(f"-gencode=arch=compute_{number},code=compute_{number}")
-    return sorted(set(flags))
-
-
-def _named_architecture_flags(setting: str) -> list[str]:
-    """Names such as `Ampere` are left to PyTorch, whose module takes a while to import."""
-    from torch.utils.cpp_extension import _get_cuda_arch_flags
-
-    try:
-        return list(_get_cuda_arch_flags())
-    except ValueError as error:
-        raise BuildError(
-            f'TORCH_CUDA_ARCH_LIST must look like "8.0;9.0+PTX", but is {setting!r}: {error}'
-        ) from None
 
 
 def _toolkit(nvcc: str) -> Path:
@@ -70,7 +63,9 @@ def _toolkit(nvcc: str) -> Path:
 
 
 def toolkit_cflags(nvcc: str) -> list[str]:
-    return ["-isystem", str(_toolkit(nvcc) / "include")]
+    """Naming the system's own folder would put it ahead of the C++ library's headers."""
+    folder = _toolkit(nvcc) / "include"
+    return [] if folder == Path("/usr/include") else ["-isystem", str(folder)]
 
 
 def toolkit_ldflags(nvcc: str, shared_runtime: bool) -> list[str]:
@@ -89,9 +84,14 @@ def toolkit_ldflags(nvcc: str, shared_runtime: bool) -> list[str]:
 
 
 def host_compiler_flags(compiler: Sequence[str], user_flags: Sequence[str]) -> list[str]:
-    """Has nvcc use the compiler that builds the rest, without any launcher before it."""
+    """Each nvcc has a newest GCC, so its own choice stands unless the user has made one."""
     if "NVCC_CCBIN" in os.environ or any(
         flag.startswith(("-ccbin", "--compiler-bindir")) for flag in user_flags
     ):
         return []
+    if not os.environ.get("CXX", "").strip():
+        if chosen := shutil.which((os.environ.get("CC", "").split() or [""])[-1]):
+            return ["-ccbin", chosen]
+        if shutil.which("gcc"):
+            return []
     return ["-ccbin", [word for word in compiler if os.path.isabs(word)][-1]]

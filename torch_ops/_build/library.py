@@ -120,7 +120,7 @@ def _recipe(request: BuildRequest) -> Recipe:
         if nvcc and suffix_of(unit) == ".cu":
             flags = [*shared, *(f"-Xcompiler={flag}" for flag in host), "--expt-relaxed-constexpr"]
             flags += [*cuda.host_compiler_flags(compiler, cuda_cflags)]
-            flags += [*cuda.architecture_flags(cuda_cflags), *cuda_cflags]
+            flags += [*cuda.architecture_flags(nvcc, cuda_cflags), *cuda_cflags]
             flags = flags_for(unit, flags)
             steps.append(Step("compile", f"objects/{number}.cu.o", [unit], [nvcc], flags))
         else:

@@ -23,6 +23,13 @@ def torch_folder() -> Path:
 
 
 @functools.cache
+def pytorch_cuda_version() -> str | None:
+    """As in `torch.version.cuda`."""
+    version: str | None = runpy.run_path(str(torch_folder() / "version.py"))["cuda"]
+    return version
+
+
+@functools.cache
 def torch_build() -> dict[str, str]:
     """Identifies the PyTorch binary: code compiled against one must not load under another."""
     facts = runpy.run_path(str(torch_folder() / "version.py"))

@@ -26,13 +26,18 @@ def _ninja_words(words: Iterable[str]) -> str:
     return text.replace("$", "$$")
 
 
+_ESCAPED = [
+    chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in range(256)
+]
+
+
+def _c_bytes(content: bytes) -> str:
+    return f'"{"".join(map(_ESCAPED.__getitem__, content))}"'
+
+
 def c_string(text: str | os.PathLike[str]) -> str:
     """A C++ string literal of plain ASCII that holds `text`, also valid after `#line`."""
-    escaped = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
-        for byte in os.fspath(text).encode(errors="surrogateescape")
-    )
-    return f'"{"".join(escaped)}"'
+    return _c_bytes(os.fspath(text).encode(errors="surrogateescape"))
 
 
 def c_include(path: str | os.PathLike[str]) -> str:
@@ -60,6 +65,7 @@ _environment = jinja2.Environment(
 _environment.filters.update(
     ninja_path=_ninja_path,
     ninja_words=_ninja_words,
+    c_bytes=_c_bytes,
     c_string=c_string,
     c_include=c_include,
     c_comment=c_comment,

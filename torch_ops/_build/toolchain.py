@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .errors import BuildError
+from .pytorch import pytorch_cuda_version
 
 COMPILER_REMEDY = (
     "Install GCC 11+ or Clang 14+ (on Debian or Ubuntu: apt install g++), or set CXX to one."
@@ -57,24 +58,41 @@ def find_ninja() -> str:
     raise BuildError(f"found no ninja. Install it: {sys.executable} -m pip install ninja")
 
 
+def cuda_home() -> str | None:
+    return os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+
+
+def nvidia_wheel_folders() -> list[Path]:
+    wheels = find_spec("nvidia")
+    return [*map(Path, wheels.submodule_search_locations or [])] if wheels else []
+
+
+def pip_command(parts: str) -> str:
+    """Installs those parts of one release of CUDA: mixed ones refuse each other's headers."""
+    return f'pip install "cuda-toolkit[{parts}]=={pytorch_cuda_version() or "13.0"}.*"'
+
+
+def nvcc_remedy() -> str:
+    version = pytorch_cuda_version()
+    remedy = f"Install the toolkit of CUDA {version or '12 or 13'} and set CUDA_HOME to its folder"
+    # The wheels of CUDA 12 hold only a part of the compiler.
+    has_wheel = version is None or int(version.partition(".")[0]) >= 13
+    return f"{remedy}, or: {pip_command('nvcc,cccl,cudart')}" if has_wheel else f"{remedy}."
+
+
 def find_nvcc() -> str:
     """Looks under `CUDA_HOME` or `CUDA_PATH`, else on PATH, in /usr/local and in wheels."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    if home:
+    if home := cuda_home():
         found = _which(os.path.join(home, "bin", "nvcc"))
     else:
-        wheels = find_spec("nvidia")
-        folders = wheels.submodule_search_locations or [] if wheels else []
-        in_wheels = [str(nvcc) for folder in folders for nvcc in Path(folder).glob("cu*/bin/nvcc")]
+        folders = nvidia_wheel_folders()
+        in_wheels = [str(nvcc) for folder in folders for nvcc in folder.glob("cu*/bin/nvcc")]
         candidates = ["nvcc", "/usr/local/cuda/bin/nvcc", *sorted(in_wheels, reverse=True)]
         found = next(filter(None, map(_which, candidates)), None)
     if found:
         return found
-    raise BuildError(
-        f"found no nvcc {f'in {home}/bin' if home else 'on PATH'}, and a CUDA kernel needs it. "
-        "Install the CUDA toolkit and set CUDA_HOME to its folder, or for CUDA 13: "
-        "pip install nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-cccl"
-    )
+    where = f"in {home}/bin" if home else "on PATH"
+    raise BuildError(f"found no nvcc {where}, and a .cu file needs it. {nvcc_remedy()}")
 
 
 def _describe_program(path: str) -> tuple[str, int, int | str]:

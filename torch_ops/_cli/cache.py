@@ -1,9 +1,24 @@
 """`python -m torch_ops cache list | clear`."""
 
+import contextlib
+import os
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
+from unittest import mock
 
 from .._build.store import Store, cache_root, format_size, size_limit
+
+
+@contextlib.contextmanager
+def empty_cache() -> Iterator[None]:
+    """For a trial build, which must not be found ready."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TORCH_OPS_CACHE_DIR=folder),
+    ):
+        yield
 
 
 def list_cache() -> None:

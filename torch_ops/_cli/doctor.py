@@ -1,24 +1,24 @@
 """`python -m torch_ops doctor`: tries each part of the toolchain, and gives a fix for each lack."""
 
 import ctypes
-import os
 import platform
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from unittest import mock
 
 import torch
 
 from .._build import VERSION, BuildError, BuildRequest, best_level, load_library, native
 from .._build.cache import is_set
+from .._build.gpus import visible_gpus
 from .._build.paths import PACKAGE
 from .._build.pytorch import python_include
 from .._build.store import Store, cache_root, format_size, size_limit
-from .._build.toolchain import COMPILER_REMEDY, find_compiler, find_ninja, find_nvcc
+from .._build.toolchain import COMPILER_REMEDY, find_compiler, find_ninja
+from . import cuda_doctor
+from .cache import empty_cache
 
 _OLDEST_COMPILER = {"Clang": 14, "GCC": 11}
 _PROBE = """#include <torch_ops/kernel.h>
@@ -80,10 +80,7 @@ def _cache() -> str:
 def _trial_build() -> str:
     if is_set("TORCH_OPS_NO_JIT"):
         return "not tried, since TORCH_OPS_NO_JIT is set"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, TORCH_OPS_CACHE_DIR=folder),
-    ):
+    with empty_cache():
         start = time.perf_counter()
         load_library(BuildRequest("probe", {"probe.cpp": _PROBE}), ctypes.CDLL).probe()
         return f"compiled, linked and loaded in {time.perf_counter() - start:.2f} s"
@@ -93,12 +90,6 @@ def _python_headers() -> str:
     if not (Path(python_include()) / "Python.h").exists():
         raise BuildError("to.load needs them (on Debian or Ubuntu: apt install python3-dev).")
     return python_include()
-
-
-def _nvcc() -> str:
-    release = re.search(r"release ([\d.]+)", _output([find_nvcc(), "--version"]))
-    gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
-    return f"{release[1] if release else 'unknown'}, {find_nvcc()}; {', '.join(gpus) or 'no GPU'}"
 
 
 def doctor() -> int:
@@ -112,7 +103,9 @@ def doctor() -> int:
         ("cache", _cache, True),
         ("trial build", _trial_build, True),
         ("Python headers", _python_headers, False),
-        ("nvcc", _nvcc, torch.cuda.is_available()),
+        ("GPU", cuda_doctor.gpus, False),
+        ("CUDA formulas", cuda_doctor.formulas, bool(visible_gpus())),
+        (".cu files", cuda_doctor.sources, False),
     ]
     failed = False
     for name, check, needed in checks:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .._build import BuildRequest, Level, render
 from .._core.loader import _C
+from . import cuda
 
 
 def entries(specs: Sequence[_C.KernelSpec], functions: Sequence[str]) -> str:
@@ -18,7 +19,7 @@ def entries(specs: Sequence[_C.KernelSpec], functions: Sequence[str]) -> str:
 
 def function_names(specs: Sequence[_C.KernelSpec]) -> list[str]:
     """The functions that the file for these kernels defines."""
-    scope = "cuda" if specs[0].device == "cuda" else "simd"
+    scope = "launch" if specs[0].device == "cuda" else "simd"
     return [f"torch_ops::detail::{scope}::kernel_{index}::run" for index in range(len(specs))]
 
 
@@ -30,28 +31,25 @@ class GeneratedKernel:
         return ["cpu", "cuda"]
 
     def build_request(self, specs: Sequence[_C.KernelSpec], level: Level | None) -> BuildRequest:
-        return self.request_with_entries(specs, entries(specs, function_names(specs)), level)
-
-    def request_with_entries(
-        self, specs: Sequence[_C.KernelSpec], exported: str, level: Level | None = None
-    ) -> BuildRequest:
-        name = specs[0].name
-        cuda = specs[0].device == "cuda"
-        kernels = [
-            {
-                "namespace": f"kernel_{index}",
-                "name": spec.name,
-                "comment": f"{spec.name} on {', '.join(spec.dtypes)}\n\n{spec.describe()}",
-                "code": spec.emit(),
-            }
-            for index, spec in enumerate(specs)
-        ]
-        template = "cuda_kernel.cu.jinja" if cuda else "cpu_kernel.cpp.jinja"
-        text = render(template, kernels=kernels, entries=exported)
+        """On CUDA only a wheel needs a library."""
+        name, exported = specs[0].name, entries(specs, function_names(specs))
+        on_cuda = specs[0].device == "cuda"
+        if on_cuda:
+            text = cuda.embedded_source(specs, exported, self.verbose)
+        else:
+            kernels = [
+                {
+                    "namespace": f"kernel_{index}",
+                    "comment": cuda.describe(spec),
+                    "code": spec.emit(),
+                }
+                for index, spec in enumerate(specs)
+            ]
+            text = render("cpu_kernel.cpp.jinja", kernels=kernels, entries=exported)
         return BuildRequest(
             name=name.replace("::", "_"),
-            generated={"kernel.cu" if cuda else "kernel.cpp": text},
-            cuda_cflags=["-fmad=false"] if cuda else [],
+            generated={"kernel.cpp": text},
+            ldflags=["-ldl"] if on_cuda else [],
             level=level,
             verbose=self.verbose,
             subject=name,

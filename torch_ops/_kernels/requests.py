@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._build import BuildError, BuildRequest, Level
 from .._core.loader import _C
 from .._core.registry import Implementation, record_of
+from .cuda import whole_source
 from .generated import GeneratedKernel
 
 
@@ -30,6 +31,8 @@ def build_request(specs: Sequence[_C.KernelSpec], level: Level | None = None) ->
 
 def source(spec: _C.KernelSpec) -> str:
     """The generated file, with the other generated files that it includes written out."""
+    if spec.device == "cuda" and spec.definition.is_formula:
+        return whole_source(spec)
     files = dict(build_request([spec]).generated)
     text = files.pop("kernel.cpp" if "kernel.cpp" in files else "kernel.cu")
     for name, included in files.items():

@@ -57,6 +57,11 @@ class Callee:
     def text(self) -> str:
         return str(self.definition.serialize())
 
+    @functools.cached_property
+    def is_cpu_only(self) -> bool:
+        implementation = record_of(self.definition).implementation
+        return implementation is not None and "cuda" not in implementation.devices()
+
     def located(self, message: str) -> str:
         return str(self.definition.located(message))
 

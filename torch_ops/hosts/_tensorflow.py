@@ -1,5 +1,6 @@
 """The TensorFlow host: one registered op, whose nodes each hold an operator's definition."""
 
+import contextlib
 import ctypes
 import functools
 import threading
@@ -153,7 +154,9 @@ def _apply(callee: Callee, given: Sequence[Any], attributes: Sequence[Any]) -> l
     if not callee.definition.is_formula:
         tensors = [None if t is None else tf.cast(t, dtype) for t, dtype in zip(tensors, dtypes)]
         _broadcast_batches(callee, tensors)
-    return _node(callee, "", tensors, attributes, dtypes[len(tensors) :])
+    # One op serves all operators, so TensorFlow takes each to have a kernel for its GPU.
+    with tf.device("/CPU:0") if callee.is_cpu_only else contextlib.nullcontext():
+        return _node(callee, "", tensors, attributes, dtypes[len(tensors) :])
 
 
 def _sum_to_input(registered: RegisteredBackward, index: int, gradient: Any, tensor: Any) -> Any:

@@ -61,7 +61,7 @@ class TorchHost final : public KernelHost {
   }
 
   Tensors run(const torch_ops_entry& entry, const int64_t* sizes, void* arguments) {
-    torch_ops_call call = make_call(attributes_.data(), sizes);
+    torch_ops_call call = make_call(entry, attributes_.data(), sizes);
     call.shapes_only = device_.is_meta();
     c10::OptionalDeviceGuard guard;
     if (device_.is_cuda()) {

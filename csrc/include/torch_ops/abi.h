@@ -70,6 +70,8 @@ enum torch_ops_outcome : int32_t {
   TORCH_OPS_HAS_NAN = 2,  // or an infinity
 };
 
+struct torch_ops_entry;
+
 typedef void (*torch_ops_task)(void* context, int64_t begin, int64_t end);
 
 struct torch_ops_call {
@@ -111,6 +113,9 @@ struct torch_ops_call {
   // If not null, the host's matrix product, on the call's device and stream. On the CPU any
   // thread may ask.
   torch_ops_outcome (*multiply)(const torch_ops_call* call, const torch_ops_product* product);
+
+  const torch_ops_entry* entry;  // the one that is being run
+  int32_t gpu;  // the CUDA device's number; -1 on the CPU, or if its context is current already
 };
 
 typedef void (*torch_ops_kernel)(const torch_ops_call* call);

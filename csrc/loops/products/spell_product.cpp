@@ -19,10 +19,31 @@ std::string spell_dtype(torch_ops_dtype dtype) {
 
 }  // namespace
 
+std::vector<Matrix> matrices_of(const Program& program, const Statement& product) {
+  Graph& graph = *program.graph;
+  const Write& write = *product.body[0].as<Write>();
+  ValueMap first_point;
+  for (const Value loop : product.variables) first_point[loop] = graph.integer(0);
+  std::vector<Matrix> matrices;
+  for (const Value element :
+       {program.load(write.buffer, write.indices), write.value[0], write.value[1]}) {
+    const Values& indices = element.operands();
+    const Values& shape = program.buffers[element.integer()].shape;
+    Values strides;
+    for (const Value loop : product.variables) {
+      Values steps;
+      for (const Value index : indices) steps.push_back(graph.integer(slope(index, loop).value()));
+      strides.push_back(flat_offset(graph, steps, shape));
+    }
+    const Value offset = flat_offset(graph, substitute(indices, first_point), shape);
+    matrices.push_back({element.integer(), offset, strides});
+  }
+  return matrices;
+}
+
 std::string spell_product(const Tree& tree, const Statement& statement, const Glossary& glossary,
                           const std::function<std::string(Value)>& spell,
                           const std::string& on_nan) {
-  Graph& graph = *tree.program.graph;
   const Write& write = *statement.body[0].as<Write>();
   const Values& loops = statement.variables;
   const auto list = [&](const Values& values) {
@@ -30,29 +51,16 @@ std::string spell_product(const Tree& tree, const Statement& statement, const Gl
     for (const Value value : values) spelled.push_back(spell(value));
     return "{" + join(spelled) + "}";
   };
-  ValueMap first_point;
-  for (const Value loop : loops) first_point[loop] = graph.integer(0);
-
   std::vector<std::string> strides, matrices;
-  const auto add_matrix = [&](int64_t buffer, const Values& indices) {
-    const Values& shape = tree.program.buffers[buffer].shape;
-    Values own;
-    for (const Value loop : loops) {
-      Values steps;
-      for (const Value index : indices) steps.push_back(graph.integer(slope(index, loop).value()));
-      own.push_back(flat_offset(graph, steps, shape));
-    }
-    matrices.push_back("{" +
-                       join({glossary.buffers[buffer],
-                             spell_dtype(stored_dtype(tree.program, tree.variant, buffer)),
-                             spell(flat_offset(graph, substitute(indices, first_point), shape)),
-                             "strides[" + std::to_string(strides.size()) + "]"}) +
-                       "}");
-    strides.push_back(list(own));
-  };
-  add_matrix(write.buffer, write.indices);
-  for (const Value operand : write.value.operands())
-    add_matrix(operand.integer(), operand.operands());
+  for (const Matrix& matrix : matrices_of(tree.program, statement)) {
+    matrices.push_back(
+        "{" +
+        join({glossary.buffers[matrix.buffer],
+              spell_dtype(stored_dtype(tree.program, tree.variant, matrix.buffer)),
+              spell(matrix.offset), "strides[" + std::to_string(strides.size()) + "]"}) +
+        "}");
+    strides.push_back(list(matrix.strides));
+  }
 
   const std::string rank = std::to_string(loops.size());
   return (write.guard.is_constant(1) ? "" : "if (" + spell(write.guard) + ") ") +

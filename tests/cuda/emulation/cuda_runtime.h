@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include <torch_ops/abi.h>
+#include <utility>
 
 // NOLINTBEGIN: the names and types are CUDA's.
 #define __CUDACC__ 1
@@ -24,14 +24,7 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-enum cudaError_t {
-  cudaSuccess,
-  cudaErrorInvalidConfiguration,
-  cudaErrorNoKernelImageForDevice,
-  cudaErrorInsufficientDriver,
-  cudaErrorStreamCaptureUnsupported,
-  cudaErrorAssert
-};
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration = 9, cudaErrorAssert = 710 };
 using cudaStream_t = struct CUstream_st*;
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -51,12 +44,34 @@ struct Image {
 
 cudaError_t launch(const cudaLaunchConfig_t& configuration, Image image, void (*body)(void*),
                    void* context);
-// Runs `kernel` on CPU tensors, with what the runtime would give it on a GPU (see host.cpp).
-void call_as_on_gpu(const torch_ops_call* call, torch_ops_kernel kernel);
 
-template <torch_ops_kernel Kernel>
-void as_on_gpu(const torch_ops_call* call) {
-  call_as_on_gpu(call, Kernel);
+// What a generated module exports for each kernel, for the stand-in driver (see driver.cpp).
+struct Kernel {
+  Image image;
+  void (*run)(void* arguments);
+  bool strides;  // it would cover its work with fewer blocks too
+};
+
+template <class... Parameters, size_t... Positions>
+void unpack(void (*kernel)(Parameters...), void** arguments, std::index_sequence<Positions...>) {
+  kernel(*static_cast<Parameters*>(arguments[Positions])...);
+}
+
+template <class... Parameters>
+void unpack(void (*kernel)(Parameters...), void* arguments) {
+  unpack(kernel, static_cast<void**>(arguments), std::index_sequence_for<Parameters...>());
+}
+
+// emulated.py turns `kernel<<<configuration>>>` into `launcher(kernel, configuration)`.
+template <class Function>
+auto launcher(Function kernel, dim3 blocks, dim3 threads, size_t /*shared_bytes*/ = 0,
+              cudaStream_t stream = nullptr) {
+  return [=](auto... arguments) {
+    auto body = [&] { kernel(arguments...); };
+    launch(
+        {blocks, threads, stream}, {&__ehdr_start, &_end},
+        [](void* context) { (*static_cast<decltype(body)*>(context))(); }, &body);
+  };
 }
 
 // Every lane of `mask` offers a value, and gets that of the lane it names.
@@ -94,14 +109,8 @@ T __shfl_xor_sync(unsigned mask, T value, int bits) {
 
 cudaError_t cudaMemsetAsync(void* p, int byte, size_t count, cudaStream_t stream);
 
-template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* configuration,
-                               void (*kernel)(Parameters...), Arguments&&... arguments) {
-  auto body = [&] { kernel(arguments...); };
-  return emulation::launch(
-      *configuration, {&__ehdr_start, &_end},
-      [](void* context) { (*static_cast<decltype(body)*>(context))(); }, &body);
-}
+inline uint32_t __umulhi(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return static_cast<__uint128_t>(a) * b >> 64; }
 
 extern dim3 gridDim, blockDim, blockIdx, threadIdx;
 #pragma GCC visibility pop

@@ -7,5 +7,9 @@ namespace emulation {
 
 void expect_stream_of_call(cudaStream_t stream);
 void expect_any_order_allowed();
+void expect_context_of_call(int gpu);
+
+// What the driver holds for this thread, which a call must leave as it found it.
+int64_t driver_state();
 
 }  // namespace emulation

@@ -57,13 +57,19 @@ void watch_accesses(Image image) {
 }  // namespace emulation
 
 // NOLINTBEGIN: the names are the compiler's.
-#define HOOK(name, access) \
-  extern "C" void __tsan_##name(void* p) { emulation::record(p, emulation::Access::access); }
+static void record_words(void* p, size_t bytes, emulation::Access access) {
+  for (size_t k = 0; k < bytes; k += 4) emulation::record(static_cast<char*>(p) + k, access);
+}
+
+#define HOOK(name, bytes, access)                      \
+  extern "C" void __tsan_##name##bytes(void* p) {      \
+    record_words(p, bytes, emulation::Access::access); \
+  }
 #define HOOKS(bytes)                \
-  HOOK(read##bytes, Read)           \
-  HOOK(write##bytes, Write)         \
-  HOOK(unaligned_read##bytes, Read) \
-  HOOK(unaligned_write##bytes, Write)
+  HOOK(read, bytes, Read)           \
+  HOOK(write, bytes, Write)         \
+  HOOK(unaligned_read, bytes, Read) \
+  HOOK(unaligned_write, bytes, Write)
 
 HOOKS(1)
 HOOKS(2)
@@ -72,8 +78,8 @@ HOOKS(8)
 HOOKS(16)
 
 extern "C" {
-void __tsan_read_range(void* p, size_t) { emulation::record(p, emulation::Access::Read); }
-void __tsan_write_range(void* p, size_t) { emulation::record(p, emulation::Access::Write); }
+void __tsan_read_range(void* p, size_t bytes) { record_words(p, bytes, emulation::Access::Read); }
+void __tsan_write_range(void* p, size_t bytes) { record_words(p, bytes, emulation::Access::Write); }
 void __tsan_init() {}
 void __tsan_func_entry(void*) {}
 void __tsan_func_exit() {}

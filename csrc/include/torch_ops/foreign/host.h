@@ -62,7 +62,7 @@ class Function {
     if (infers_ && (!allocate_outputs(call, attributes, parameters) || call->shapes_only != 0))
       return;
 
-    Lease lease(*this, parameters, attributes);
+    Lease lease(*this, call, parameters, attributes);
     for (const size_t bytes : lease.instance().workspace_bytes()) {
       const auto size = static_cast<int64_t>(bytes);
       void* memory = call->workspace(call, size != 0 ? size : 1);
@@ -86,10 +86,11 @@ class Function {
   // instance. A call takes the instance out of the pool: no two threads share a kernel's state.
   class Lease {
    public:
-    Lease(Function& function, Parameters& parameters, const std::vector<Attribute>& attributes)
+    Lease(Function& function, const torch_ops_call* call, Parameters& parameters,
+          const std::vector<Attribute>& attributes)
         : function_(function), held_(new Initialised{Instance(attributes), {}}) {
       try {
-        held_->key = key_of(parameters, held_->instance);
+        held_->key = key_of(call, parameters, held_->instance);
         if (!exchange_for_idle()) function.initialise(parameters, held_->instance);
       } catch (...) {
         delete held_;
@@ -120,17 +121,16 @@ class Function {
     Initialised* held_;
   };
 
-  static std::string key_of(const Parameters& parameters, const Instance& instance) {
+  static std::string key_of(const torch_ops_call* call, const Parameters& parameters,
+                            const Instance& instance) {
     std::string key = instance.fingerprint();
     for (const auto& sizes : parameters.extents) {
       Instance::append_items(key, sizes.data(), sizes.size());
     }
     for (const char* dtype : parameters.dtypes) key += dtype;
-#ifdef __CUDACC__
-    int device = 0;
-    cudaGetDevice(&device);
-    Instance::append_items(key, &device, 1);
-#endif
+    // What Init made may lie on one GPU, and work on another stream may still be using it.
+    Instance::append_items(key, &call->gpu, 1);
+    Instance::append_items(key, &call->stream, 1);
     return key;
   }
 

@@ -1,30 +1,10 @@
-// Each kernel exists with 32-bit and with 64-bit indices, and the host picks one for each launch.
-// Only integers that the compiler has bounded by the sizes are ever 32 bits wide.
+// A kernel is built with 32-bit indices, and with 64-bit ones if a launch ever needs them. Only
+// integers that the compiler has bounded by the sizes are ever 32 bits wide.
 #pragma once
 
-#include <initializer_list>
-
-#include <torch_ops/detail/cuda/values.h>
-
-// Tests set this to 0, so that small tensors take the 64-bit kernels.
-#ifndef TORCH_OPS_NARROW_BOUND
-#define TORCH_OPS_NARROW_BOUND (1 << 30)
-#endif
+#include <torch_ops/detail/cuda/math.h>
 
 namespace torch_ops::detail::cuda {
-
-inline int64_t largest(const int64_t* sizes, size_t count) {
-  int64_t found = 0;
-  for (size_t k = 0; k < count; ++k) found = maximum(found, sizes[k]);
-  return found;
-}
-
-// The kernel's narrow integers are below `scale` times the largest size, and `counts` are those of
-// its points, terms and elements.
-inline bool is_narrow(int64_t scale, int64_t largest_size, std::initializer_list<int64_t> counts) {
-  return largest_size < TORCH_OPS_NARROW_BOUND / scale &&
-         largest(counts.begin(), counts.size()) < TORCH_OPS_NARROW_BOUND;
-}
 
 // The functions of detail/integers.h for operands below 2^30 in magnitude, which cannot overflow.
 
@@ -58,6 +38,22 @@ TORCH_OPS_ANYWHERE int32_t reflect_index(int32_t index, int32_t size) {
   const int32_t period = 2 * (size - 1);
   int32_t phase = maximum(index, -index);
   if (__builtin_expect(phase > period, 0)) phase %= period;
+  return minimum(phase, period - phase);
+}
+
+// wrap_index(index + shift, size) with no division, where both terms lie in [0, size).
+template <class Index>
+TORCH_OPS_ANYWHERE Index wrap_shifted(Index index, Index shift, Index size) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  const Unsigned sum = static_cast<Unsigned>(index) + static_cast<Unsigned>(shift);
+  const Unsigned wrapped = sum - static_cast<Unsigned>(size);
+  return static_cast<Index>(wrapped < sum ? wrapped : sum);
+}
+
+// The same for reflect_index, whose values repeat after `period`.
+template <class Index>
+TORCH_OPS_ANYWHERE Index reflect_shifted(Index index, Index shift, Index period) {
+  const Index phase = wrap_shifted(index, shift, period);
   return minimum(phase, period - phase);
 }
 

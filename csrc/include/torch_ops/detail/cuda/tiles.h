@@ -5,6 +5,7 @@
 #pragma once
 
 #include <torch_ops/detail/cuda/points.h>
+#include <torch_ops/detail/cuda/values.h>
 
 namespace torch_ops::detail::cuda {
 
@@ -74,64 +75,6 @@ TORCH_OPS_DEVICE void for_each_step(Count count, Body body, Totals&... totals) {
     (totals.flush(), ...);
   }
 }
-
-enum class Fastest : uint8_t { Points, Terms };
-
-// What one phase of a kernel does at each point. `terms` may be a guess, as any tiling is right for
-// any number of them.
-struct Work {
-  int64_t terms;
-  int totals;
-};
-
-// For a loop whose bounds only the device knows. The points of a sparse product, for one, share
-// out the largest axis.
-inline int64_t guess_terms(int64_t largest_size, int64_t points) {
-  return integers::maximum(largest_size / integers::maximum(points, 1), 1024);
-}
-
-// How a launch shares out points and terms, and which phases it runs.
-struct Tiling {
-  int64_t points = 0;
-  int64_t groups = 0;  // of the points that share a block
-  int team_bits = 0;   // a team has 2^team_bits threads
-  int team_low = 0;    // the lowest bit of a thread's number that tells team mates apart
-  int split_bits = 0;
-  int first_phase = 0;
-  int last_phase = 0;
-  bool is_merging = false;  // the second launch
-  int64_t* partials = nullptr;
-
-  // `fastest` is what neighbouring threads should differ in, for their reads to coalesce. Rows that
-  // are read again get large teams: the fewer are under way at once, the longer they stay cached.
-  Tiling(int64_t points, int64_t terms, Fastest fastest, bool rereads) {
-    constexpr int kFullGpuBits = 18;  // about the threads that the largest GPUs keep resident
-    constexpr int kLeastShareBits = 3;
-    constexpr int kLeastSplitShareBits = 5;
-    const int point_bits = bits_for(points);
-    const int term_bits = bits_for(terms);
-    const int useful = term_bits - kLeastShareBits;
-    const int wanted = rereads ? useful : minimum(kFullGpuBits - point_bits, useful);
-    if (fastest == Fastest::Terms) {
-      team_bits = minimum(maximum(wanted, minimum(term_bits, kWarpBits)), kBlockBits);
-    } else {
-      team_bits = minimum(maximum(wanted, 0), kBlockBits - minimum(point_bits, kWarpBits));
-      team_low = kBlockBits - team_bits;
-    }
-    const int spare = minimum(kFullGpuBits - point_bits, term_bits - kLeastSplitShareBits);
-    split_bits = maximum(spare - team_bits, 0);
-    cover(points);
-  }
-
-  // Keeps the teams and splits, for this many points.
-  void cover(int64_t count) {
-    points = count;
-    groups = (count + (kBlock >> team_bits) - 1) >> (kBlockBits - team_bits);
-  }
-
-  TORCH_OPS_ANYWHERE int active_split_bits() const { return is_merging ? 0 : split_bits; }
-  TORCH_OPS_ANYWHERE int64_t tiles() const { return groups << active_split_bits(); }
-};
 
 // One thread's part in the tiles that its block strides over. Every thread of a block takes the
 // same path to each barrier, so one past the last point repeats that point and stores nothing.
