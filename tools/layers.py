@@ -17,7 +17,8 @@ USES: dict[str, list[str]] = {
     "loops": ["ir"],
     "cpu": ["loops"],
     "cuda": ["loops"],
-    "definition": ["formula", "derive", "cpu", "cuda"],
+    "shard": ["loops"],
+    "definition": ["formula", "derive", "cpu", "cuda", "shard"],
     "runtime": ["definition"],
     "hosts/torch": ["runtime", "ATen", "c10", "torch"],
     # These two are compiled on the user's machine, and link nothing of ours.

@@ -25,6 +25,7 @@ from ._kernels.handwritten.foreign import ForeignKernel, foreign_kernel
 from ._kernels.handwritten.kernel import HandwrittenKernel, check_sources, find_places
 from ._kernels.handwritten.sources import LibrarySources
 from ._op import Op, define_family, define_op, replace_code
+from ._sharded import ShardedFormula
 
 _KERNEL_DTYPES = (torch.float32, torch.float64)
 _FORMULA_DTYPES = (*_KERNEL_DTYPES, torch.float16, torch.bfloat16)
@@ -100,18 +101,25 @@ class Library:
         name: str | None = None,
         layout: Literal["input"] | None = None,
         mutates: Sequence[str] = (),
+        sharded: bool = False,
     ) -> Any:
         """Decorates a function of traced values. With no `shapes` it is pointwise.
 
         The operator has the function's name, unless `name` gives another. With `layout="input"`
         each output has the memory order of the first input of its rank, such as channels-last.
-        The function may assign to the tensors that `mutates` names.
+        The function may assign to the tensors that `mutates` names. With `sharded=True` a DTensor
+        stays sharded along a named axis, and the ranks exchange only halos.
         """
         if layout not in (None, "input"):
             raise ValueError(f'layout= is "input" or None, but got {layout!r}')
         if callable(shapes):
             return self.formula(
-                boundary=boundary, dtypes=dtypes, name=name, layout=layout, mutates=mutates
+                boundary=boundary,
+                dtypes=dtypes,
+                name=name,
+                layout=layout,
+                mutates=mutates,
+                sharded=sharded,
             )(shapes)
 
         def define(function: Callable[..., Any]) -> Op:
@@ -123,13 +131,15 @@ class Library:
             place = _printable(f"{origin.file}:{origin.line}")
 
             def definition_of(name: str, traced: Traced) -> _C.Definition:
-                return _C.Definition.formula(
+                definition = _C.Definition.formula(
                     f"{self.name}::{name}",
                     place,
                     traced.signature,
                     traced.program,
                     layout == "input",
                 )
+                record_of(definition).on_shards = ShardedFormula(definition) if sharded else None
+                return definition
 
             def define_member(name: str, traced: Traced) -> OperatorRecord:
                 definition = definition_of(name + "i" * (layout == "input"), traced)

@@ -35,6 +35,7 @@ _FREE_OF_PYTORCH = (
     "loops",
     "cpu",
     "cuda",
+    "shard",
     "definition",
     "runtime",
 )

@@ -6,7 +6,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import torch
 from torch.compiler import is_dynamo_compiling, is_exporting
@@ -23,11 +23,12 @@ Target = TypeVar("Target", bound=Callable[..., Any])
 _MOST_PLANS = 1024
 _MOST_HELD_BYTES = 256 << 20  # in the constants of a function's plans
 
+_NO_TARGET = object()
 _numbers = itertools.count()
 
 
 class Fused:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, sharded: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         if hasattr(function, "__code__"):  # torch.export reads that of a forward
@@ -36,7 +37,7 @@ class Fused:
         self._survey = functools.partial(_C.survey, torch.nn.Module, self._objects, self._globals)
         self._token = f"function{next(_numbers)}"
         setattr(compiling.registry, self._token, weakref.ref(self))
-        self._tracer = Tracer(function, name, self._survey)
+        self._tracer = Tracer(function, name, self._survey, sharded)
         self._plans: dict[bytes, Plan] = {}
         self._held_bytes = 0
 
@@ -78,32 +79,40 @@ class Fused:
         return f"<fused {self._function!r}>"
 
     def __reduce__(self) -> Any:
-        function = self._function
+        function, sharded = self._function, self._tracer.sharded
         if isinstance(function, types.MethodType):
-            return _fused_method, (function.__self__, function.__name__)
+            return _fused_method, (function.__self__, function.__name__, sharded)
         found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
         for name in getattr(function, "__qualname__", "?").split("."):
             found = getattr(found, name, None)
-        return function.__qualname__ if found is self else (fuse, (function,))
+        fuse_again = functools.partial(fuse, sharded=sharded)
+        return function.__qualname__ if found is self else (fuse_again, (function,))
 
 
-def _fused_method(owner: Any, name: str) -> Fused:
+def _fused_method(owner: Any, name: str, sharded: bool = False) -> Fused:
     """Stored pickles name this function, so it keeps its place and its parameters."""
-    return Fused(types.MethodType(getattr(type(owner), name), owner), type(owner).__name__)
+    return Fused(types.MethodType(getattr(type(owner), name), owner), type(owner).__name__, sharded)
 
 
-def fuse(target: Target) -> Target:
+@overload
+def fuse(target: Target, *, sharded: bool = False) -> Target: ...
+@overload
+def fuse(*, sharded: bool) -> Callable[[Target], Target]: ...
+def fuse(target: Any = _NO_TARGET, *, sharded: bool = False) -> Any:
     """Makes one native operator of a PyTorch function, or of a module's forward.
 
     A module is changed in place and returned. Raises `to.FuseError` at a call that cannot be fused.
+    With `sharded=True` it takes DTensors, which stay sharded: the ranks exchange only halos.
     """
+    if target is _NO_TARGET:
+        return functools.partial(fuse, sharded=sharded)
     if isinstance(target, (torch.jit.ScriptModule, type)) or not callable(target):
         raise TypeError(
             f"to.fuse takes a function or a module that is not scripted, got {target!r}"
         )
     if isinstance(target, torch.nn.Module):
         if not isinstance(target.forward, Fused):
-            target.forward = Fused(target.forward, type(target).__name__)
+            target.forward = Fused(target.forward, type(target).__name__, sharded)
         return target
     name = getattr(target, "__name__", type(target).__name__)
-    return target if isinstance(target, Fused) else Fused(target, name)  # type: ignore[return-value]
+    return target if isinstance(target, Fused) else Fused(target, name, sharded)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from .._family.overlaps import overlap
+from .._torch.dtensor import is_dtensor, replicated
 from .errors import FuseError
 from .record import Record
 from .template import Template, inverse
@@ -26,6 +27,7 @@ class Plan:
         self._others: list[Any] = []  # constants, and tensors that are captured too deep to find
         self._picks: list[int] = []  # the operator's arguments, among both
         self._orders: list[tuple[int, Sequence[int]]] = []
+        self._sharded: int | None = None  # the position of an argument that is a DTensor
         self.writes: Sequence[int] = ()
         self._results: list[Callable[[Sequence[Tensor], Sequence[Tensor]], Any]] = []
         self._structure: Any = None
@@ -60,6 +62,7 @@ class Plan:
         self._picks = [self._place(x, positions) for x in inputs] + [
             self._place(x, {}) for x in extras
         ]
+        self._sharded = next((k for k, x in enumerate(inputs) if is_dtensor(x)), None)
         orders = (_permutation(record.infos[k].order) for k in record.inputs)
         self._orders = [(position, order) for position, order in enumerate(orders) if order]
 
@@ -75,7 +78,7 @@ class Plan:
                 place = self._place(leaf, positions if kind == "given" else {})
                 self._results.append(lambda given, _, place=place: given[place])  # type: ignore[misc]
         is_single = self._structure is None and leaves[0][0] == "output"
-        if is_single and not (self._orders or self.writes):
+        if is_single and not (self._orders or self.writes) and self._sharded is None:
             _, order, is_detached = leaves[0][1]
             self._is_simple = not (_permutation(order) or is_detached)
 
@@ -92,6 +95,10 @@ class Plan:
     def arguments(self, tensors: list[Tensor]) -> list[Any]:
         given = tensors + self._others
         arguments = [given[k] for k in self._picks]
+        for position, k in enumerate(self._picks) if self._sharded is not None else ():
+            x = arguments[position]
+            if k >= self._count and type(x) is Tensor and not x.requires_grad:
+                arguments[position] = replicated(x, like=arguments[self._sharded])
         for position, order in self._orders:
             arguments[position] = arguments[position].permute(order)
         return arguments

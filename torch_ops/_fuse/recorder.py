@@ -17,6 +17,7 @@ from torch import Tensor
 
 from .._tensor.rows import FUNCTIONS
 from .._tensor.trees import leaves, mapped
+from .._torch.dtensor import is_dtensor
 from .errors import refusal, users_line
 from .numbers import Axis, SizedFloat, SizedInt, origin_of, size_of
 from .proxies import Proxy, attach, proxy_like
@@ -60,7 +61,8 @@ def name_of(function: Any) -> str:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, takes_shards: bool = False) -> None:
+        self._takes_shards = takes_shards
         self.is_quiet = False  # inside a call that is being recorded
         self.has_grad = torch.is_grad_enabled()  # as the caller has it
         self.detaches = False  # inside the forward of an autograd.Function
@@ -98,7 +100,9 @@ class Recorder:
         return known
 
     def add_input(self, x: Tensor, is_captured: bool) -> Proxy:
-        is_plain = type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
+        if is_dtensor(x) and not self._takes_shards:
+            raise refusal("a DTensor", "that needs to.fuse(..., sharded=True)")
+        is_plain = type(x).__torch_dispatch__ is Tensor.__torch_dispatch__ or is_dtensor(x)
         if x.layout != torch.strided or x.is_nested or x.is_quantized or not is_plain:
             raise refusal(f"a {type(x).__name__}", "only plain, dense tensors can be inputs")
         with self.quiet():

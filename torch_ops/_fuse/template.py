@@ -183,13 +183,14 @@ class _Draft:
 
 
 class Template:
-    def __init__(self, record: Record, varying: set[int], name: str) -> None:
+    def __init__(self, record: Record, varying: set[int], name: str, sharded: bool) -> None:
         """`varying` are the positions of the numbers that become arguments."""
         draft = _Draft(record, varying)
         try:
             recipe = draft.solve()
             stem = re.sub(r"^(?=\d|_|$)", "f", re.sub(r"\W", "", name, flags=re.ASCII))
             name = f"{stem}_{trace_recipe(recipe, Choice(), make_table).digest}"
+            name += "_sharded" * sharded
             with _defining:
                 if name not in _ops:
                     define = _library.formula(
@@ -197,6 +198,7 @@ class Template:
                         dtypes=recipe.dtypes,
                         name=name,
                         mutates=recipe.mutated,
+                        sharded=sharded,
                     )
                     _ops[name] = define(recipe.function)
         except ValueError as limit:

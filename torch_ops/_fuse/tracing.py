@@ -42,7 +42,10 @@ def _is_size(thing: object) -> bool:
 class Tracer:
     """For one function."""
 
-    def __init__(self, function: Callable[..., Any], name: str, survey: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, survey: Callable[..., Any], sharded: bool
+    ) -> None:
+        self.sharded = sharded
         self._function, self._name, self._survey = function, name, survey
         self._templates: dict[Any, tuple[list[Template], set[int]]] = {}  # by structure
         self._ops: set[object] = set()
@@ -77,7 +80,7 @@ class Tracer:
             return plan
 
     def _run(self, args: Any, kwargs: Any, kept: Sequence[Any]) -> tuple[Recorder, Any, list[Any]]:
-        recorder, proxies = Recorder(), {}
+        recorder, proxies = Recorder(self.sharded), {}
 
         def stand_in(x: Any) -> Any:
             if isinstance(x, Tensor) and id(x) not in proxies:
@@ -134,7 +137,7 @@ class Tracer:
             if (values := template.values_for(record)) is not None:
                 return template, values
         varying |= record.varying | (templates[-1].changed_numbers(record) if templates else set())
-        templates.append(template := Template(record, varying, self._name))
+        templates.append(template := Template(record, varying, self._name, self.sharded))
         if template.op not in self._ops and len(self._ops) + 1 == _WARNING_BUILD:
             warnings.warn(
                 f"{self._name} is being built for the eighth time. Each new path through it, loop "

@@ -1,19 +1,20 @@
-"""Operators on DTensors: batch axes stay sharded, and all else is gathered."""
+"""Operators on DTensors: batch axes stay sharded, and named ones only with `sharded=True`."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from .._core.loader import _C
-from .._core.registry import operators
+from .._core.registry import operators, record_of
 from .callbacks import Results
 
 _MODULE = "torch.distributed.tensor"  # slow to import; without it there can be no DTensor
 
 
-class _ShardedCall:
+class ShardedCall:
     def __init__(self, definition: _C.Definition, arguments: list[Any], mesh: Any) -> None:
         self.api: Any = sys.modules[_MODULE]
         self.signature = signature = definition.signature
@@ -40,17 +41,22 @@ class _ShardedCall:
                 return int(placement.dim - len(batch))
         return None
 
+    def placements_of_batch(self, batch: Sequence[int]) -> list[Any]:
+        """For a tensor with those batch axes. One that it broadcasts along is not split."""
+        own_axes = [-1 if axis is None else len(batch) + axis for axis in self.axes]
+        spans = lambda axis: axis >= 0 and batch[axis] > 1
+        return [self.api.Shard(axis) if spans(axis) else self.api.Replicate() for axis in own_axes]
+
     def local(self, tensor: Any, spec: Any) -> Any:
         if not isinstance(tensor, self.api.DTensor):
             return tensor
         batch = tensor.shape[: tensor.dim() - spec.rank] if spec.batched else ()
-        values, gradients = [], []
-        for axis in self.axes:
-            own_axis = -1 if axis is None else len(batch) + axis
-            spans = own_axis >= 0 and batch[own_axis] > 1
-            values.append(self.api.Shard(own_axis) if spans else self.api.Replicate())
-            # Each rank holds only its own batch elements' part of a shared tensor's gradient.
-            gradients.append(values[-1] if spans or axis is None else self.api.Partial())
+        values = self.placements_of_batch(batch)
+        # Each rank holds only its own batch elements' part of a shared tensor's gradient.
+        gradients = [
+            value if value.is_shard() or axis is None else self.api.Partial()
+            for value, axis in zip(values, self.axes)
+        ]
         return tensor.redistribute(self.mesh, values).to_local(grad_placements=gradients)
 
     def whole(self, shard: torch.Tensor) -> Any:
@@ -64,6 +70,15 @@ class _ShardedCall:
         return self.api.DTensor.from_local(
             shard.contiguous(), self.mesh, placements, shape=shape, stride=strides
         )
+
+
+def is_dtensor(thing: object) -> bool:
+    return isinstance(thing, getattr(sys.modules.get(_MODULE), "DTensor", ()))
+
+
+def replicated(tensor: torch.Tensor, like: Any) -> Any:
+    """A DTensor of what every rank has made for itself."""
+    return type(like).from_local(tensor, like.device_mesh)
 
 
 def _check(definition: _C.Definition, tensors: list[Any], distributed: list[Any]) -> None:
@@ -83,13 +98,15 @@ def _check(definition: _C.Definition, tensors: list[Any], distributed: list[Any]
 
 def call_on_shards(definition: _C.Definition, arguments: list[Any]) -> Results | None:
     """The outputs, or None if no argument is a DTensor."""
-    kind = getattr(sys.modules.get(_MODULE), "DTensor", ())
     tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
-    distributed = [tensor for tensor in tensors if isinstance(tensor, kind)]
+    distributed = [*filter(is_dtensor, tensors)]
     if not distributed:
         return None
     _check(definition, tensors, distributed)
-    call = _ShardedCall(definition, arguments, distributed[0].device_mesh)
+    call = ShardedCall(definition, arguments, distributed[0].device_mesh)
+    on_shards = record_of(definition).on_shards
+    if on_shards is not None and (outputs := on_shards(call, arguments)) is not None:
+        return [[output] for output in outputs]
     shards = [
         tree_map(lambda tensor, spec=spec: call.local(tensor, spec), argument)
         for spec, argument in zip(call.specs, arguments)
