@@ -15,6 +15,7 @@ import layouts
 import limits
 import loops
 import products
+import shards
 import specialists
 import speed
 import tensors
@@ -49,6 +50,7 @@ SECTIONS = {
     "fuse-speed": fused.speed,
     "fuse-costs": fused.costs,
     "fuse-model": fused.language_model,
+    "shards": shards.shards,
     "cuda-instructions": instructions.instructions,
     "cuda-builds": instructions.cuda_builds,
     "build": cold_build.cold_build,

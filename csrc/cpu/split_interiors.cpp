@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "cpu/passes.h"
@@ -11,6 +12,29 @@
 namespace torch_ops::cpu {
 namespace {
 
+// The operands that still matter once `rewriter` has settled some conditions.
+Values deciding_operands(Value node, Rewriter& rewriter) {
+  if (node.is(Prim::Select) && rewriter(node[0]).is_constant()) {
+    return {node[0], node[rewriter(node[0]).is_constant(0) ? 2 : 1]};
+  }
+  if (node.is(Prim::And) || node.is(Prim::Or)) {
+    for (const Value operand : node.operands()) {
+      if (rewriter(operand).is_constant(node.is(Prim::And) ? 0 : 1)) return {operand};
+    }
+  }
+  return node.operands();
+}
+
+// `nodes` are in topological order.
+Values needed_among(const Values& nodes, const Values& roots, Rewriter& rewriter) {
+  std::unordered_set<Value> needed(roots.begin(), roots.end());
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (needed.count(*node) == 0) continue;
+    for (const Value operand : deciding_operands(*node, rewriter)) needed.insert(operand);
+  }
+  return those(nodes, [&needed](Value node) { return needed.count(node) != 0; });
+}
+
 // Assumes that indices are in range if they are affine in the vector loop and the loops inside it.
 class Assumptions {
  public:
@@ -22,17 +46,11 @@ class Assumptions {
     const Values open = topological(values, [this](Value node) {
       return node.kind() != Kind::Variable && (node.kind() != Kind::Reduce || node.uses(vector_));
     });
-    Rewriter rewriter(vector_.graph(), [&](Value old, const Values& operands) {
-      if (!std::binary_search(open.begin(), open.end(), old)) return old;
-      if (!old.is(Prim::InRange) && !is_folded_index(old)) return Value();
-      const Value index = operands[0];
-      // A boundary that only picks the row costs nothing, so that row can have an interior too.
-      const bool picks_row = is_folded_index(old) && is_outside(index);
-      // A requirement is tested before it is known to hold, so it cannot rest on another's load.
-      const bool is_safe = (index == old[0] || !index.node().has_load) && operands[1] == old[1];
-      if (picks_row || !is_safe || !assume(index, operands[1])) return Value();
-      return old.is(Prim::InRange) ? index.graph().boolean(true) : index;
-    });
+    // What only an edge reads, such as a halo, is never in range together with the rest.
+    Assumptions trial = *this;
+    Rewriter assuming_all = trial.rewriter_of(open);
+    const Values needed = needed_among(open, values, assuming_all);
+    Rewriter rewriter = rewriter_of(needed);
     for (Value& value : values) value = rewriter(value);
     return values;
   }
@@ -54,6 +72,21 @@ class Assumptions {
   }
 
  private:
+  Rewriter rewriter_of(const Values& open) {
+    const auto rewrite = [this, &open](Value old, const Values& operands) {
+      if (!std::binary_search(open.begin(), open.end(), old)) return old;
+      if (!old.is(Prim::InRange) && !is_folded_index(old)) return Value();
+      const Value index = operands[0];
+      // A boundary that only picks the row costs nothing, so that row can have an interior too.
+      const bool picks_row = is_folded_index(old) && is_outside(index);
+      // A requirement is tested before it is known to hold, so it cannot rest on another's load.
+      const bool is_safe = (index == old[0] || !index.node().has_load) && operands[1] == old[1];
+      if (picks_row || !is_safe || !assume(index, operands[1])) return Value();
+      return old.is(Prim::InRange) ? index.graph().boolean(true) : index;
+    };
+    return Rewriter(vector_.graph(), rewrite);
+  }
+
   bool is_outside(Value value) const {
     const Values& variables = value.free_variables();
     return value.node().reduce_depth == 0 &&
@@ -120,6 +153,27 @@ void prune(Block& block, bool is_ordered) {
   block = std::all_of(kept.begin(), kept.end(), only_asks) ? Block() : std::move(kept);
 }
 
+std::set<int64_t> buffers_used_in(Block& block) {
+  std::set<int64_t> buffers;
+  walk(block, [&buffers](Statement& statement) {
+    if (const auto* write = statement.as<Write>()) buffers.insert(write->buffer);
+  });
+  for (const Value node : topological(values_in(block))) {
+    if (node.kind() == Kind::Read) buffers.insert(node.integer());
+  }
+  return buffers;
+}
+
+// What only the edges use, such as a halo, would be prefetched far outside its memory.
+void drop_prefetches_for_edges(Block& block, const std::set<int64_t>& buffers) {
+  for (Statement& statement : block) drop_prefetches_for_edges(statement.body, buffers);
+  const auto is_for_edges = [&buffers](const Statement& statement) {
+    const auto* prefetch = statement.as<Prefetch>();
+    return prefetch != nullptr && buffers.count(prefetch->buffer) != 0;
+  };
+  block.erase(std::remove_if(block.begin(), block.end(), is_for_edges), block.end());
+}
+
 Statement interior_of(const Statement& lanes, const Values& outside, bool is_ordered,
                       const std::optional<Seam>& seam, bool is_below) {
   Block body = lanes.body;
@@ -128,6 +182,14 @@ Statement interior_of(const Statement& lanes, const Values& outside, bool is_ord
     change_values(body, [&](const Values& values) { return beside(values, *seam, is_below); });
     prune(body, is_ordered);
   }
+  // The index of a write that only an edge makes must add no requirement.
+  walk(body, [&assumptions](Statement& statement) {
+    auto* write = statement.as<Write>();
+    if (write != nullptr && Assumptions(assumptions).simplified({write->guard})[0].is_constant(0)) {
+      write->guard =
+          write->guard & std::exchange(write->exists, write->guard.graph().boolean(true));
+    }
+  });
   // A prefetch looks past the end on purpose, and nothing is assumed of it.
   std::vector<std::pair<Prefetch*, Value>> ahead;
   walk(body, [&ahead](Statement& statement) {
@@ -160,7 +222,10 @@ void split_interiors_of(Statement& statement, const Values& outside, bool is_ord
                                          : seam_in(values, joined(outside, statement.variables));
     Block interiors = {interior_of(statement, outside, is_ordered, seam, true)};
     if (seam) interiors.push_back(interior_of(statement, outside, is_ordered, seam, false));
+    std::set<int64_t> only_at_edges = buffers_used_in(statement.body);
+    for (const int64_t buffer : buffers_used_in(interiors)) only_at_edges.erase(buffer);
     statement.body.insert(statement.body.begin(), interiors.begin(), interiors.end());
+    drop_prefetches_for_edges(statement.body, only_at_edges);
     return;
   }
   for (Statement& inner : statement.body) {

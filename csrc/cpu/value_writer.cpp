@@ -206,8 +206,13 @@ std::string ValueWriter::load(int64_t buffer, Type type, Value offset, const std
 Symbol ValueWriter::write_load(Value node) {
   const Symbol guard = symbol(node[1]);
   if (varies(node)) {
-    const std::string lanes = load(node.integer(), node.type(), node[0], mask(node[1]));
-    return {declare(vector_type_name(node.type()), lanes), Spread::Varying};
+    // A masked load of memory that is not mapped takes hundreds of cycles, so it is skipped.
+    const bool may_skip = guard.spread == Spread::Uniform && !node[1].is_constant();
+    const std::string type = vector_type_name(node.type());
+    const std::string lanes =
+        load(node.integer(), node.type(), node[0], may_skip ? innermost().lanes : mask(node[1]));
+    return {declare(type, may_skip ? guard.name + " ? " + lanes + " : " + type + "{}" : lanes),
+            Spread::Varying};
   }
   const std::string type = type_name(node.type());
   const std::string element =

@@ -1,4 +1,4 @@
-"""Run by test_sharded.py as each rank: `ranks.py STORE RANK RANKS CHECK...`.
+"""Run by test_sharded.py as each rank: `-m tests.sharded.ranks STORE RANK RANKS CHECK...`.
 
 Everything must equal one process's result. A check is a function here, or a range of seeds.
 """
@@ -181,6 +181,15 @@ def refusals():
     u, kappa = (distribute_tensor(torch.ones(4, 4), mesh, [Shard(axis)]) for axis in (0, 1))
     with pytest.raises(RuntimeError, match="sharded along different axes"):
         heat(u, kappa)
+
+
+def bad_index_on_the_last_rank():
+    @lib.formula("int64[n], [m] -> [n]", boundary={"ids": "circular"}, sharded=True)
+    def look_up(ids, table):
+        return lambda i: table[ids[i]] + ids[i - 1]
+
+    ids = distribute_tensor(torch.tensor([0, 1, 2, 1, 0, 99, 1, 2]), line(), [Shard(0)])
+    look_up(ids, distribute_tensor(torch.ones(3), line())).full_tensor()
 
 
 if __name__ == "__main__":
