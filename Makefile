@@ -24,7 +24,7 @@ find $(1) -mindepth 1 -maxdepth 1 ! -name .venv ! -name build -exec rm -rf {} +
 tar -c --exclude=./build --exclude=./dist --exclude=./.git --exclude='./.venv*' . | tar -x -C $(1)
 endef
 
-.PHONY: build wheel demo test test-wheel stub lint tidy bench sanitize compat gpu-check environment clean
+.PHONY: build wheel demo test test-wheel stub docs lint tidy bench sanitize compat gpu-check environment clean
 
 .venv/.has-base: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv
@@ -62,6 +62,11 @@ test-wheel: $(call extras,test tensorflow pystencils nvrtc)
 # The types of the bindings, for mypy and editors.
 stub: $(call extras,lint) build
 	$(PYTHON) tools/stub.py
+
+# The manual as a site, in build/site. A broken link fails it.
+docs: $(call extras,docs) build
+	$(PYTHON) tools/reference.py
+	$(BIN)/mkdocs build
 
 lint: $(call extras,lint tensorflow) build
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ and leave a runtime that the first import has to build again.
 """
 
 import re
+import site
 import sys
 import sysconfig
 from importlib import metadata
@@ -12,18 +13,24 @@ from importlib import metadata
 from setuptools.build_meta import *  # noqa: F403  (the hooks that stay as they are)
 
 _OLDEST, _TOO_NEW = (2, 11), (2, 15)
-# pip isolates a build by hiding this folder from the interpreter that it installs for.
-_SITE = sysconfig.get_path("platlib")
 
 
-def _has_supported_torch() -> bool:
-    found = metadata.distributions(name="torch", path=[_SITE])
-    releases = (tuple(map(int, re.findall(r"\d+", torch.version)[:2])) for torch in found)
-    return any(_OLDEST <= release < _TOO_NEW for release in releases)
+def _site_folders() -> list[str]:
+    """pip isolates a build by hiding these from the interpreter that it installs for."""
+    sees_system = sys.prefix == sys.base_prefix or sys.base_prefix in site.PREFIXES
+    own = [sysconfig.get_path("platlib")] if sys.prefix != sys.base_prefix else []
+    return [*own, *[site.getusersitepackages()] * sees_system, *site.getsitepackages()]
+
+
+def _folder_of_supported_torch() -> str | None:
+    for torch in metadata.distributions(name="torch", path=_site_folders()):
+        release = tuple(map(int, re.findall(r"\d+", torch.version)[:2]))
+        return str(torch.locate_file("")) if _OLDEST <= release < _TOO_NEW else None
+    return None
 
 
 def _requirements(config_settings: object = None) -> list[str]:
-    if _has_supported_torch():
+    if _folder_of_supported_torch():
         return []
     return ["torch>={}.{},<{}.{}".format(*_OLDEST, *_TOO_NEW)]
 
@@ -32,5 +39,5 @@ get_requires_for_build_wheel = _requirements
 get_requires_for_build_sdist = _requirements
 get_requires_for_build_editable = _requirements
 
-if _has_supported_torch():
-    sys.path.append(_SITE)
+if _folder := _folder_of_supported_torch():
+    sys.path.append(_folder)

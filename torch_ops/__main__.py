@@ -1,12 +1,14 @@
-"""The command line: `python -m torch_ops doctor | cache list | cache clear | runtime | demo`."""
+"""The command line: `python -m torch_ops --help`."""
 
 import argparse
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from ._build import BuildError, native
 from ._cli import cache
+from ._cli.new import new
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -17,6 +19,9 @@ def main(arguments: Sequence[str]) -> int:
     cache_command.add_argument("action", choices=["list", "clear"])
     commands.add_parser("runtime", help="print the library that a C++ program links")
     commands.add_parser("demo", help="learn a filter that restores a photograph", add_help=False)
+    commands.add_parser("new", help="write a package to start from").add_argument("name", type=Path)
+    editor = commands.add_parser("compile-commands", help="write compile_commands.json")
+    editor.add_argument("library", help="a to.Library, as in mypkg.ops:lib")
     options, rest = parser.parse_known_args(arguments)
     # A command imports only what it needs: `cache` must work even without PyTorch.
     if options.command == "demo":
@@ -29,7 +34,13 @@ def main(arguments: Sequence[str]) -> int:
         from ._cli.doctor import doctor
 
         return doctor()
-    if options.command == "runtime":
+    if options.command == "compile-commands":
+        from ._cli.editor import write_compile_commands
+
+        write_compile_commands(options.library)
+    elif options.command == "new":
+        new(options.name)
+    elif options.command == "runtime":
         print(native.runtime_folder() / native.LIBRARY)
     elif options.action == "list":
         cache.list_cache()

@@ -1,11 +1,12 @@
 """`to.Library`: a namespace of operators, and the decorators that define them."""
 
+import dataclasses
 import keyword
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, overload
 
 import torch
 
@@ -24,7 +25,7 @@ from ._kernels.handwritten import edits
 from ._kernels.handwritten.foreign import ForeignKernel, foreign_kernel
 from ._kernels.handwritten.kernel import HandwrittenKernel, check_sources, find_places
 from ._kernels.handwritten.sources import LibrarySources
-from ._op import Op, define_family, define_op, replace_code
+from ._op import Op, Parameters, define_family, define_op, replace_code
 from ._sharded import ShardedFormula
 
 _KERNEL_DTYPES = (torch.float32, torch.float64)
@@ -52,6 +53,10 @@ def _items(values: Iterable[PathLike] | PathLike | None, parameter: str) -> list
 
 def _printable(path: str) -> str:
     return path.encode(errors="replace").decode()
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[Parameters, Any], /) -> Op[Parameters]: ...
 
 
 class Library:
@@ -91,6 +96,22 @@ class Library:
         self.extra_ldflags = _items(extra_ldflags, "extra_ldflags")
         self.verbose = verbose
         prebuilt.announce(name, folder)
+
+    @overload
+    def formula(self, shapes: Callable[Parameters, Any]) -> Op[Parameters]: ...
+
+    @overload
+    def formula(
+        self,
+        shapes: str | None = None,
+        *,
+        boundary: Any = None,
+        dtypes: Iterable[torch.dtype] | None = None,
+        name: str | None = None,
+        layout: Literal["input"] | None = None,
+        mutates: Sequence[str] = (),
+        sharded: bool = False,
+    ) -> _Decorator: ...
 
     def formula(
         self,
@@ -191,7 +212,7 @@ class Library:
         defined_in: Mapping[str, PathLike] | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> Callable[[Callable[..., Any]], Op]:
+    ) -> _Decorator:
         """Decorates a stub whose kernel is the C++ function of its name in the library's sources.
 
         The sources are searched for it, unless `defined_in` names one for each device, as in
@@ -212,7 +233,7 @@ class Library:
             return self._define_native(
                 stub,
                 shapes,
-                HandwrittenKernel(self._cxx, cxx_name, deterministic, places),
+                HandwrittenKernel(self._cxx, cxx_name, deterministic, places, zeroed),
                 name=name,
                 dtypes=dtypes,
                 mutates=mutates,
@@ -236,7 +257,7 @@ class Library:
         cxx11_abi: bool | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> Callable[[Callable[..., Any]], Op]:
+    ) -> _Decorator:
         """Decorates a stub whose kernel has MindSpore's custom-operator C ABI.
 
         `target` is a source file or a built library and the function in it, as in `"add.so:Add"`.
@@ -264,6 +285,9 @@ class Library:
         if op is None:
             raise AttributeError(f"the library has no operator {name!r}")
         return op
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._ops]
 
     def __repr__(self) -> str:
         return f"<library {self.name}: {', '.join(self._ops) or 'empty'}>"
@@ -318,6 +342,20 @@ class Library:
             has_wheel = prebuilt.kernel_folder(self.name, self._cxx.folder).is_dir()
             may_be_prebuilt = has_wheel or not implementation.is_source
             edits.watch(definition, implementation.files(), may_be_prebuilt, redefine)
+            if isinstance(implementation, HandwrittenKernel) and not aten:
+                watched = dataclasses.replace(implementation, is_inspected=True)
+                record_of(definition).inspected = lambda: define_twin(definition, watched)
+
+        def define_twin(definition: _C.Definition, watched: HandwrittenKernel) -> OperatorRecord:
+            name = f"torch_ops_inspected::{qualified.replace('::', '_')}_{definition.code_hash[:8]}"
+            if name not in operators:
+                facts = watched.properties()
+                twin = _C.Definition.kernel(
+                    name, definition.file, signature, facts, strided, zeroed, aten, fold_batch
+                )
+                record_of(twin).implementation = watched
+                define_op(twin, inspect_function(stub), None, None)
+            return operators[name]
 
         def redefine() -> None:
             definition = read_definition()

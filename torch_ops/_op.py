@@ -4,7 +4,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -19,6 +19,7 @@ from ._kernels import requests
 from ._torch import callbacks, dynamo, graph_caches
 from ._torch.function import make_function
 
+Parameters = ParamSpec("Parameters")  # those of the decorated function, for type checkers
 Registered = TypeVar("Registered", bound=Callable[..., Any])
 
 _FLOAT_DEFAULT = re.compile(r"(float \w+=)([-+.\de]+)")
@@ -26,7 +27,7 @@ _FLOAT_DEFAULT = re.compile(r"(float \w+=)([-+.\de]+)")
 _C.embed(_embedder)
 
 
-class Op:
+class Op(Generic[Parameters]):
     """An operator. There is one for each name, and it follows the name's latest definition."""
 
     __name__: str
@@ -57,7 +58,7 @@ class Op:
     def _definition(self) -> _C.Definition:
         return self._record.definition
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         # Outside torch.compile, `skip_call_frame` makes calls go straight to `_entry`.
         if is_dynamo_compiling():
             if self._family is not None:

@@ -1,10 +1,10 @@
 """Builds a library's kernels ahead of time, into a wheel.
 
-from torch_ops.packaging import BuildExtension, Extension
+from torch_ops.packaging import BuildExtension, BuildWheel, Extension
 
 setup(
     ext_modules=[Extension("mypkg._kernels", "mypkg.ops:lib")],
-    cmdclass={"build_ext": BuildExtension},
+    cmdclass={"build_ext": BuildExtension, "bdist_wheel": BuildWheel},
 )
 """
 
@@ -17,13 +17,14 @@ from typing import Any
 
 import setuptools
 import torch
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.errors import CompileError
 from torch.utils import cpp_extension
 
 from . import _wheel
 from ._build import BuildError
 
-__all__ = ["BuildExtension", "Extension"]
+__all__ = ["BuildExtension", "BuildWheel", "Extension"]
 
 _DOTTED_NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)"
 _CXX_SUFFIXES = (
@@ -83,6 +84,15 @@ class Extension(setuptools.Extension):
             bool(jvp),
             variants or {},
         )
+
+
+class BuildWheel(bdist_wheel):
+    """Tags a wheel for every Python 3, unless it also has an extension that is not ours."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        python, abi, platform = super().get_tag()
+        is_ours = all(isinstance(x, Extension) for x in self.distribution.ext_modules or ())
+        return ("py3", "none", platform) if is_ours else (python, abi, platform)
 
 
 class BuildExtension(cpp_extension.BuildExtension):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tools.operator_table import operator_table
+from tools.reference import reference
 from torch_ops._formula import language
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -21,7 +22,7 @@ def script_of(page):
     return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "porting.md", "debugging.md"])
 def test_examples_print_what_they_say(page, capsys):
     if page == "symbolic.md":
         pytest.importorskip("pystencils")
@@ -39,3 +40,7 @@ def test_every_function_of_the_language_has_an_example():
 
 def test_the_table_of_operators_is_up_to_date():
     assert operator_table() in (DOCS / "tensors.md").read_text(), "run tools/operator_table.py"
+
+
+def test_the_reference_is_up_to_date():
+    assert reference() == (DOCS / "reference.md").read_text(), "run make docs"

@@ -67,3 +67,16 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     printed = "".join(output.get("text", "") for output in outputs)
     assert "at -1: -0.269" in printed and "at -1: -0.303" in printed
     assert "learned beta: 4.00" in printed
+
+
+def test_the_tutorial_trains_and_ends_with_a_wheel(tmp_path, monkeypatch):
+    import nbformat
+    from nbclient import NotebookClient
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(EXAMPLES / "notebook" / "tutorial.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "step 300: loss 0.00" in printed and "snakes-0.1.0-py3-none-linux" in printed

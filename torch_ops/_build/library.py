@@ -49,6 +49,8 @@ class BuildRequest:
     sources: Sequence[PathLike] = ()
     c_sources: Sequence[PathLike] = ()  # those of `sources` that are compiled as C, not C++
     cflags: Sequence[str] = ()
+    compile_only_flags: Sequence[str] = ()  # after `cflags`, and never passed on to the linker
+    unit_flags: Mapping[str, Sequence[str]] = field(default_factory=dict)  # last, by file name
     cuda_cflags: Sequence[str] = ()
     include_paths: Sequence[PathLike] = ()
     ldflags: Sequence[str] = ()
@@ -67,11 +69,16 @@ class BuildRequest:
         return stem if self.kind == "program" else f"{stem}.so"
 
 
+def _openmp_flags(compiler: Sequence[str]) -> list[str]:
+    """`at::parallel_for` is an OpenMP loop in a header. Only GCC's runs on PyTorch's threads."""
+    return ["-fopenmp"] if is_gcc(compiler) else []
+
+
 def _base_flags(request: BuildRequest, compiler: Sequence[str]) -> tuple[list[str], list[str]]:
     """The flags that nvcc takes as they are, and those that it must hand to the host compiler."""
     if request.kind == "kernel":
-        shared = ["-O2", *(pytorch.torch_cflags() if request.aten else ["-std=c++17"])]
-        host = ["-fPIC", *_KERNEL_FLAGS]
+        shared = ["-O2", *(pytorch.torch_cflags(python=True) if request.aten else ["-std=c++17"])]
+        host = ["-fPIC", *_KERNEL_FLAGS, *(_openmp_flags(compiler) if request.aten else [])]
     else:
         shared = pytorch.torch_cflags(python=True, extension=True)
         # Keeps the statics of a rebuilt extension apart from those of its earlier version.
@@ -88,6 +95,8 @@ def _link_flags(request: BuildRequest, user_flags: list[str], nvcc: str | None) 
     # These need their run-time library, and are often given only to the compiler.
     flags += [f for f in request.cflags if f == "-fopenmp" or f.startswith("-fsanitize=")]
     uses_torch = request.aten or request.kind != "kernel"
+    if request.aten:
+        flags += _openmp_flags(find_compiler())
     if uses_torch:
         flags += pytorch.torch_ldflags(python=request.kind == "extension", cuda=nvcc is not None)
     if nvcc:
@@ -113,6 +122,11 @@ def _recipe(request: BuildRequest) -> Recipe:
     nvcc = find_nvcc() if request.cuda or ".cu" in map(suffix_of, units) else None
     shared, host = _base_flags(request, compiler)
     shared += [*includes, *(cuda.toolkit_cflags(nvcc) if nvcc else [])]
+    if nvcc and (cudnn := os.environ.get("CUDNN_HOME") or os.environ.get("CUDNN_PATH")):
+        shared += ["-isystem", os.path.join(cudnn, "include")]
+        ldflags = [*ldflags, *(f"-L{os.path.join(cudnn, name)}" for name in ("lib64", "lib"))]
+    if nvcc and (headers := os.environ.get("CUDA_INC_PATH")):
+        shared += ["-isystem", headers]
     level = (request.level or best_level()).flags if request.kind == "kernel" else ()
 
     steps = []
@@ -124,7 +138,8 @@ def _recipe(request: BuildRequest) -> Recipe:
             flags = flags_for(unit, flags)
             steps.append(Step("compile", f"objects/{number}.cu.o", [unit], [nvcc], flags))
         else:
-            flags = flags_for(unit, ["-pipe", *shared, *host, *level, *cflags], unit in c_sources)
+            own = [*cflags, *request.compile_only_flags, *request.unit_flags.get(unit, ())]
+            flags = flags_for(unit, ["-pipe", *shared, *host, *level, *own], unit in c_sources)
             steps.append(Step("compile", f"objects/{number}.o", [unit], compiler, flags))
     linker = [word for word in compiler if word not in _FAST_MATH]
     objects = [step.output for step in steps]
@@ -148,6 +163,19 @@ def build_library(request: BuildRequest) -> Path:
     except BuildError as error:
         raise BuildError(f"could not build {request.subject or request.name}: {error}") from None
     return obtain(recipe) / request.output
+
+
+def compile_commands(request: BuildRequest) -> list[dict[str, object]]:
+    """The entries of a `compile_commands.json`."""
+    return [
+        {
+            "directory": os.path.abspath(request.origin or os.curdir),
+            "file": step.inputs[0],
+            "arguments": [*step.tool, *step.flags, "-c", *step.inputs],
+        }
+        for step in _recipe(request).steps
+        if step.rule == "compile"
+    ]
 
 
 def inputs_of(library: Path) -> dict[str, Input] | None:

@@ -64,6 +64,7 @@ def run_ninja(folder: Path, subject: str, verbose: bool, heartbeat: Heartbeat) -
     environment = {name: os.pathsep.join(folders) for name, folders in search_paths().items()}
     # The compiler's temporary files then go when the folder does, even after a kill.
     environment |= {"TMPDIR": ".", "NINJA_STATUS": "[%f/%t] "}
+    environment["CLICOLOR_FORCE"] = "0"  # Jupyter sets it, and colour would hide ninja's own lines
     # A file, not a pipe: a child forked meanwhile would hold a pipe open for as long as it lives.
     with open(folder / "build.log", "w+b") as log:
         process = subprocess.Popen(

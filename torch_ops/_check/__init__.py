@@ -1,4 +1,4 @@
-"""`to.check`: tests an operator's layouts, gradients and registration on example arguments."""
+"""`to.check`: tests an operator's use of memory, layouts, gradients and registration."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from .._torch.dynamo import in_order
 from .example import Example
 from .gradients import check_gradients
 from .layouts import check_layouts
+from .memory import check_memory
 
 __all__ = ["check"]
 
@@ -16,6 +17,7 @@ __all__ = ["check"]
 def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
     """Raises `RuntimeError`, naming the input, if `op` is wrong on these arguments.
 
+    A hand-written CPU kernel must stay inside its tensors, fill its outputs and have no race.
     Results and gradients must not depend on how a tensor lies in memory, gradients must match
     finite differences, and `torch.library.opcheck` must pass. Gradients are checked for the inputs
     that require grad or, if none does and the operator has a backward, for every floating input.
@@ -28,6 +30,7 @@ def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
         op, args, kwargs = member.record.op, (*family.arguments_for(member, copies),), {}
     with torch.inference_mode(False), torch.enable_grad():
         example = Example.of(op, args, kwargs)
+        check_memory(example)
         check_layouts(example)
         check_gradients(example)
         if (precise := example.in_double_precision()) is not None:

@@ -48,6 +48,7 @@ class DefinitionRecord:
     implementation: Implementation | None = None  # None if it came from a pickle or a graph
     fake: Callable[..., Any] | None = None
     on_shards: Callable[..., Any] | None = None  # for a formula with sharded=True
+    inspected: "Callable[[], OperatorRecord] | None" = None  # defines the twin that to.check runs
     sources: SourceFiles | None = None
     built_from: list[dict[str, Input]] = field(default_factory=list)  # for each loaded kernel
     # These two are by the definition's full hash, which covers its backward.

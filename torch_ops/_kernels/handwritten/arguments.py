@@ -54,6 +54,10 @@ def attribute_argument(parameter: _C.Parameter) -> Argument:
     return _unpacked(parameter.name, cpp_type, f"attribute_{index}", f"call->attributes[{index}]")
 
 
+def element_type(dtype: str) -> str:
+    return _ELEMENT_TYPES[dtype]
+
+
 def _view(tensor: _C.TensorSpec, index: int, dtype: str, *, writable: bool) -> Argument:
     element = _ELEMENT_TYPES[dtype] if writable else f"const {_ELEMENT_TYPES[dtype]}"
     view = f"View<{element}, {tensor.rank + tensor.batched}>"

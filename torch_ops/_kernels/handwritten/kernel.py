@@ -11,6 +11,7 @@ from ..._build.languages import refuse_utf16
 from ..._build.library import PathLike
 from ..._core.loader import _C
 from ..generated import entries
+from . import inspection
 from .arguments import STREAM, Argument, aten_arguments, view_arguments
 from .scanning import Site, Source, c_sources, find_function
 from .sources import LibrarySources
@@ -62,6 +63,8 @@ class HandwrittenKernel:
     function: str
     deterministic: bool | None
     defined_in: Places | None
+    zeroed: bool = True
+    is_inspected: bool = False
     is_source = True
 
     def place(self) -> str:
@@ -140,7 +143,10 @@ class HandwrittenKernel:
                 deterministic = not (
                     _writes_reals(spec) and any(s.adds_atomically for s in included)
                 )
-            calls.append({**call, "name": f"call_{index}", "any_order": not deterministic})
+            roles = inspection.roles(spec, self.zeroed) if self.is_inspected else []
+            calls.append(
+                {**call, "name": f"call_{index}", "any_order": not deterministic, "roles": roles}
+            )
 
         headers = ["torch_ops/detail/aten_call.h" if definition.aten else "torch_ops/detail/call.h"]
         if any(source.contains(r"\bcomplex\b") for source in included) or any(
@@ -148,8 +154,12 @@ class HandwrittenKernel:
         ):
             headers.insert(0, "complex")
 
+        if self.is_inspected:
+            headers.append("torch_ops/detail/inspect/entry.h")
+
         suffix = ".cu" if cuda else ".cpp"
-        functions = [f"{_NAMESPACE}::call_{index}" for index in range(len(specs))]
+        prefix = "inspect_call" if self.is_inspected else "call"
+        functions = [f"{_NAMESPACE}::{prefix}_{index}" for index in range(len(specs))]
         generated = {
             f"kernel{suffix}": render(
                 "handwritten_kernel.cpp.jinja",
@@ -172,7 +182,7 @@ class HandwrittenKernel:
                 generated["code.h" if source in included else f"code{suffix}"] = source.as_file()
                 if len(source.texts) > 1:
                     options["include_paths"].append(self.library.folder)
-        return BuildRequest(
+        request = BuildRequest(
             name=definition.name.replace("::", "_"),
             generated=generated,
             sources=[source.path for source in linked if source.path is not None],
@@ -182,6 +192,7 @@ class HandwrittenKernel:
             subject=definition.name,
             **options,
         )
+        return inspection.with_monitor(request) if self.is_inspected else request
 
     def _not_found(self, operator: str, device: str, sources: Sequence[Source]) -> BuildError:
         if self.defined_in is not None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..._build.cache import is_set
 from .scanning import Source, Text
 
 
@@ -54,7 +55,7 @@ class LibrarySources:
         """The fields of a BuildRequest that the library sets."""
         return {
             # Only at -O3 do compilers vectorise a loop whose stride they must test at run time.
-            "cflags": ["-O3", *self.settings.extra_cflags],
+            "cflags": ["-O0" if is_set("TORCH_OPS_DEBUG") else "-O3", *self.settings.extra_cflags],
             "cuda_cflags": list(self.settings.extra_cuda_cflags),
             "include_paths": list(self.settings.extra_include_paths),
             "ldflags": list(self.settings.extra_ldflags),

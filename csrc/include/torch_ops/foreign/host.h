@@ -65,7 +65,9 @@ class Function {
     Lease lease(*this, call, parameters, attributes);
     for (const size_t bytes : lease.instance().workspace_bytes()) {
       const auto size = static_cast<int64_t>(bytes);
-      void* memory = call->workspace(call, size != 0 ? size : 1);
+      // MindSpore rounds up like this, and some kernels that ask for too little rely on it.
+      constexpr int64_t kUnit = 512;
+      void* memory = call->workspace(call, (size / kUnit + 1) * kUnit);
       if (memory == nullptr) return;
       parameters.add(memory, &size, 1, TORCH_OPS_UINT8);
     }
