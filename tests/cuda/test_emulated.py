@@ -87,7 +87,7 @@ def test_the_tests_of_a_gpu_that_need_no_streams():
     [
         ("races", "resample", "Add::atomic(", "update<Add>(", "data race"),
         ("races", "rows-registers", "if (is_in_row", "if (true", "data race"),
-        ("races", "rows", "tile.enters_phase(1)", "true", "data race"),
+        ("races", "rows-split", "tile.enters_phase(1)", "true", "data race"),
         ("fast", "heat", "store(", "Add::atomic(", "without asking the host"),
         ("sanitized", "heat-packs", "load_pack<4>(", "load_pack<4>(1 + ", "misaligned address"),
         ("sanitized", "wave", "= in_range(", "= true || in_range(", "heap-buffer-overflow"),

@@ -31,7 +31,7 @@ class Nvcc:
         host = cuda.host_compiler_flags(find_compiler(), [])
         output = source.with_name(_IMAGE)
         command = [self.path, kind, *flags, *host, f"-I{include_path()}", source, "-o", output]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        result = subprocess.run([*map(str, command)], capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise BuildError(result.stdout + result.stderr)
         return output.read_bytes()

@@ -95,10 +95,10 @@ class Plan:
     def arguments(self, tensors: list[Tensor]) -> list[Any]:
         given = tensors + self._others
         arguments = [given[k] for k in self._picks]
-        for position, k in enumerate(self._picks) if self._sharded is not None else ():
-            x = arguments[position]
-            if k >= self._count and type(x) is Tensor and not x.requires_grad:
-                arguments[position] = replicated(x, like=arguments[self._sharded])
+        if self._sharded is not None:
+            for position, (k, x) in enumerate(zip(self._picks, arguments)):
+                if k >= self._count and type(x) is Tensor and not x.requires_grad:
+                    arguments[position] = replicated(x, like=arguments[self._sharded])
         for position, order in self._orders:
             arguments[position] = arguments[position].permute(order)
         return arguments
