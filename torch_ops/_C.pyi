@@ -42,6 +42,7 @@ __all__: list[str] = [
     "name_with_float_tensors",
     "plan_formula",
     "set_observing",
+    "share_version",
     "skip_call_frame",
     "survey",
 ]
@@ -543,6 +544,7 @@ def plan_formula(
     arg2: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
 ) -> tuple[KernelSpec, list[int]]: ...
 def set_observing(arg0: bool) -> None: ...
+def share_version(arg0: typing.Any, arg1: typing.Any) -> None: ...
 def skip_call_frame(arg0: type) -> None: ...
 def survey(
     arg0: typing.Any, arg1: list, arg2: list, arg3: typing.Any, arg4: typing.Any

@@ -296,6 +296,12 @@ void skip_call_frame(const py::type& op_class) {
 void bind_entry(py::module_& module) {
   py::object disabled = py::module_::import("torch._C").attr("_disabled_torch_function_impl");
   no_torch_function = disabled.release();
+  module.def("share_version", [](py::handle tensor, py::handle source) {
+    const at::Tensor &own = THPVariable_Unpack(tensor.ptr()),
+                     &other = THPVariable_Unpack(source.ptr());
+    if (own.is_inference() || other.is_inference()) return;
+    own.unsafeGetTensorImpl()->set_version_counter(other.unsafeGetTensorImpl()->version_counter());
+  });
   module.def("make_entry", &make_entry);
   module.def("skip_call_frame", &skip_call_frame);
 }

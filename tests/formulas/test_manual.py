@@ -14,6 +14,7 @@ PAGES = [
     f"{n}.md"
     for n in ("fuse", "formulas", "tensors", "options", "recurrences", "products", "symbolic")
 ]
+RUN_AS_THEY_ARE = [*PAGES, "porting.md", "debugging.md"]
 
 
 def script_of(page):
@@ -22,7 +23,7 @@ def script_of(page):
     return "".join(part if k % 2 else "\n" * part.count("\n") for k, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", [*PAGES, "porting.md", "debugging.md"])
+@pytest.mark.parametrize("page", RUN_AS_THEY_ARE)
 def test_examples_print_what_they_say(page, capsys):
     if page == "symbolic.md":
         pytest.importorskip("pystencils")

@@ -160,6 +160,32 @@ def fused():
         to.fuse(lambda x: x + 1)(distribute_tensor(torch.ones(4), line(), [Shard(0)]))
 
 
+def writes_after_a_call():
+    shapes = "[..., n] -> [..., n]"
+    square = lib.formula(shapes, boundary="circular", name="square", sharded=True)(
+        lambda u: lambda i: u[i - 1] * u[i]
+    )
+    shift = lib.formula(shapes, boundary="circular", name="shift", sharded=True)(
+        lambda u: lambda i: u[i - 1]
+    )
+    grow = lib.formula(name="grow")(lambda u: to.exp(u))
+    grow.register_backward(lambda out, grad_out: out * grad_out)
+
+    def add_twice(step, u):
+        u = u * 1
+        for _ in range(2):
+            u += step(u)
+        return u
+
+    for placement in (Shard(0), Shard(1), WHOLE):
+        u = distribute_tensor(torch.ones(3, 6, requires_grad=True), line(), [placement])
+        for y in (add_twice(square, u), grow(u).mul_(2)):
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                y.sum().backward()
+        # A linear step saves nothing.
+        compare(functools.partial(add_twice, shift), doubles((3, 6)), line(), [[placement]])
+
+
 def refusals():
     mesh = line()
     x = distribute_tensor(torch.ones(8), mesh, [Shard(0)])
@@ -178,6 +204,9 @@ def refusals():
             RuntimeError, match=f"refused_{k}.*'x' is sharded.*{said}.*sharded=True"
         ):
             define(lambda x: lambda i: cell(x, i))(x)  # noqa: B023
+    with pytest.raises(RuntimeError, match="goes round a sharded axis many times"):
+        define = lib.formula("[n] -> [n]", boundary="circular", name="far", sharded=True)
+        define(lambda x: lambda i: x[i + 2**40])(x)
     u, kappa = (distribute_tensor(torch.ones(4, 4), mesh, [Shard(axis)]) for axis in (0, 1))
     with pytest.raises(RuntimeError, match="sharded along different axes"):
         heat(u, kappa)

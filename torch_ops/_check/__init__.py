@@ -18,7 +18,7 @@ def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
     """Raises `RuntimeError`, naming the input, if `op` is wrong on these arguments.
 
     A hand-written CPU kernel must stay inside its tensors, fill its outputs and have no race.
-    Results and gradients must not depend on how a tensor lies in memory, gradients must match
+    Results and gradients must not depend on a tensor's strides, gradients must match
     finite differences, and `torch.library.opcheck` must pass. Gradients are checked for the inputs
     that require grad or, if none does and the operator has a backward, for every floating input.
     The arguments are left unchanged.

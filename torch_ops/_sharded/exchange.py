@@ -68,7 +68,7 @@ class Fetch(torch.autograd.Function):
             shape[halo.axis] = halo.width
             halos.append(shards[halo.source].new_empty(shape))
         route.move(shards, halos, is_back=False)
-        return *(shard.view_as(shard) for shard in shards), *halos
+        return *(shard.detach() for shard in shards), *halos
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:

@@ -69,6 +69,8 @@ class ShardedFormula:
         named = {direction for own in directions for direction in own} - {_WHOLE}
         if not named:
             return None
+        if call.mesh.get_coordinate() is None:
+            raise RuntimeError(self._definition.located("this rank is not in its inputs' mesh"))
         if operators[self._definition.name].has_backward:
             raise self._refusal("it has a registered backward, whose halos are not known")
         _, needs_floats = self._cut(directions)

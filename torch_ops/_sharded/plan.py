@@ -19,6 +19,7 @@ from .replicas import Extreme, Sum
 Piece = tuple[int, tuple[int, ...]]  # a buffer, and a side of its shard along each divided axis
 
 _MOST_PARAMETERS = 64
+_FARTHEST_WRAP = 1024  # a circular halo repeats the axis, for as many rows as the offset
 _ATTRIBUTE_TYPES = {"Float": float, "Int": int, "Bool": bool}
 
 
@@ -107,6 +108,11 @@ class Plan:
                 needs = set()
                 for need in axis.needs:
                     lowest, highest = self._evaluate([need.lowest, need.highest], -(2**63))
+                    reach = max(-lowest, highest)
+                    if need.wraps and reach > max(extents[axis.partition], _FARTHEST_WRAP):
+                        problem = f"an offset of {reach} goes round a sharded axis many times"
+                        remedy = "take it modulo the axis's length before the call"
+                        raise RuntimeError(self._definition.located(f"{problem}: {remedy}"))
                     needs.add(
                         Need(extents[need.partition], lowest, highest, need.wraps, need.mirrors)
                     )

@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.loader import _C
 from .._torch.collectives import all_gather, all_sum
+from .._torch.dtensor import tracking_writes
 
 
 class Sum(torch.autograd.Function):
@@ -67,7 +69,8 @@ class ToLocal(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, whole: Any, layout: Layout) -> Tensor:
         ctx.layout = layout
-        return whole.to_local()  # type: ignore[no-any-return]
+        shard: Tensor = whole.to_local()
+        return shard if torch.is_inference_mode_enabled() else tracking_writes(shard, whole)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -87,9 +90,11 @@ class FromLocal(torch.autograd.Function):
     def forward(ctx: Any, shard: Tensor, layout: Layout) -> Any:
         ctx.layout = layout
         strides = torch._prims_common.make_contiguous_strides_for(layout.shape)
-        return layout.kind.from_local(
+        whole = layout.kind.from_local(
             shard.contiguous(), layout.mesh, layout.placements, shape=layout.shape, stride=strides
         )
+        _C.share_version(whole, shard)
+        return whole
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:

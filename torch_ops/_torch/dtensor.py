@@ -14,6 +14,23 @@ from .callbacks import Results
 _MODULE = "torch.distributed.tensor"  # slow to import; without it there can be no DTensor
 
 
+def tracking_writes(shard: torch.Tensor, whole: Any) -> torch.Tensor:
+    """A write to a DTensor counts only on it, so autograd would miss that a saved shard changed."""
+    alias = shard.detach()
+    _C.share_version(alias, whole)
+    return alias
+
+
+class _TrackingWrites(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, shard: torch.Tensor, wholes: list[Any]) -> torch.Tensor:
+        return tracking_writes(shard, *wholes)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, None
+
+
 class ShardedCall:
     def __init__(self, definition: _C.Definition, arguments: list[Any], mesh: Any) -> None:
         self.api: Any = sys.modules[_MODULE]
@@ -57,7 +74,13 @@ class ShardedCall:
             value if value.is_shard() or axis is None else self.api.Partial()
             for value, axis in zip(values, self.axes)
         ]
-        return tensor.redistribute(self.mesh, values).to_local(grad_placements=gradients)
+        shard = tensor.redistribute(self.mesh, values).to_local(grad_placements=gradients)
+        is_copy = any(
+            not old.is_replicate() and old != new for old, new in zip(tensor.placements, values)
+        )
+        if is_copy or not torch.is_grad_enabled():
+            return shard
+        return _TrackingWrites.apply(shard, [tensor])  # in a list, it gets no gradient
 
     def whole(self, shard: torch.Tensor) -> Any:
         rank = len(self.batch)
@@ -67,9 +90,11 @@ class ShardedCall:
         ]
         shape = torch.Size([*self.batch, *shard.shape[rank:]])
         strides = torch._prims_common.make_contiguous_strides_for(shape)
-        return self.api.DTensor.from_local(
+        whole = self.api.DTensor.from_local(
             shard.contiguous(), self.mesh, placements, shape=shape, stride=strides
         )
+        _C.share_version(whole, shard)  # a backward may have saved it
+        return whole
 
 
 def is_dtensor(thing: object) -> bool:
