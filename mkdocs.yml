@@ -6,6 +6,7 @@ theme:
   name: readthedocs
   highlightjs: false
 markdown_extensions: [fenced_code, tables]
+extra_css: [site.css]
 hooks: [tools/site_pages.py]
 validation:
   omitted_files: warn

@@ -23,7 +23,7 @@ from typing import Any
 
 import torch
 
-from ._build import LEVELS, BuildError, BuildRequest, build_library, inputs_of, render
+from ._build import LEVELS, BuildError, BuildRequest, Level, build_library, inputs_of, render
 from ._build.cuda import targets_of
 from ._build.ninja import job_count
 from ._build.toolchain import find_nvcc
@@ -41,6 +41,7 @@ class Coverage:
     order: int
     jvp: bool
     variants: Mapping[str, Sequence[Mapping[str, Any]]]  # by the operator's short name
+    levels: Sequence[Level] = LEVELS
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _parts(library: Library, coverage: Coverage) -> Iterator[_Part]:
             )
             if not specs:
                 continue
-            for level in LEVELS if device == "cpu" else LEVELS[-1:]:
+            for level in coverage.levels if device == "cpu" else LEVELS[-1:]:
                 request = requests.build_request(specs, level=level)
                 _refuse_native_flags(request)
                 tag = level.name if device == "cpu" else ""

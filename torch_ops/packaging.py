@@ -8,6 +8,7 @@ setup(
 )
 """
 
+import dataclasses
 import os
 import re
 import shutil
@@ -23,6 +24,7 @@ from torch.utils import cpp_extension
 
 from . import _wheel
 from ._build import BuildError
+from ._build.levels import best_level
 
 __all__ = ["BuildExtension", "BuildWheel", "Extension"]
 
@@ -143,7 +145,10 @@ class BuildExtension(cpp_extension.BuildExtension):
         staged = Path(self.build_lib, extension._package).resolve()
         library = _wheel.import_library(extension._library, source)
         loader = Path(self.get_ext_fullpath(extension.name)).resolve()
-        files = _wheel.build(library, extension._coverage, extension.name, source, staged, loader)
+        coverage = extension._coverage
+        if self.editable_mode:  # it runs on this machine alone
+            coverage = dataclasses.replace(coverage, levels=[best_level()])
+        files = _wheel.build(library, coverage, extension.name, source, staged, loader)
         self._kernel_files.update({file: source / file.relative_to(staged) for file in files})
         if self._in_place:
             return

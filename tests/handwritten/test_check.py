@@ -105,3 +105,35 @@ def test_a_formula_with_indices_passes():
 def test_anything_but_an_operator_is_refused():
     with pytest.raises(TypeError, match="an operator"):
         to.check(torch.relu, torch.ones(1))
+
+
+@pytest.mark.parametrize("frequency", [5, 30, 100, 1000])
+def test_a_function_that_curves_fast_is_judged_by_shorter_steps(frequency):
+    @lib.formula(dtypes=[torch.float32])
+    def wave(x, k: float):
+        return to.sin(k * x)
+
+    x = torch.linspace(-2, 2, 33)
+    to.check(wave, x, frequency)
+    wave.register_backward(lambda x, k, grad_out: 1.2 * grad_out * k * torch.cos(k * x))
+    with pytest.raises(RuntimeError, match="gradient of 'x' is wrong"):
+        to.check(wave, x, frequency)
+
+
+def test_the_edge_of_a_domain_is_no_false_alarm():
+    code = """
+    #include <math.h>
+    void logarithm(torch_ops::View<const float, 1> x, bool checks, torch_ops::View<float, 1> y) {
+      for (int64_t i = 0; i < x.size(0); ++i) {
+        TORCH_OPS_CHECK(!checks || x(i) > 0);
+        y(i) = logf(x(i));
+      }
+    }
+    """
+
+    @to.Library("domains", code=code).kernel("[n] -> [n]", dtypes=[torch.float32])
+    def logarithm(x, checks: bool): ...
+
+    logarithm.register_backward(lambda x, grad_out: grad_out / x)
+    assert to.check(logarithm, torch.tensor([0.001, 0.5, 1]), True) is None
+    assert to.check(logarithm, torch.tensor([-1.0, 2]), False) is None

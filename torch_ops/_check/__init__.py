@@ -41,7 +41,10 @@ def check(op: Op, /, *args: Any, **kwargs: Any) -> None:
 def _check_registration(example: Example) -> None:
     tests = ["test_schema", "test_autograd_registration"]
     if example.has_fake:
-        tests += ["test_faketensor", "test_aot_dispatch_dynamic"]
+        tests.append("test_faketensor")
+        # opcheck takes a NaN for a difference between the compiled and the eager result.
+        if not any(output.isnan().any() for output in example.call(example.copies()).values()):
+            tests.append("test_aot_dispatch_dynamic")
     tensors = example.copies()
     if example.mutated:  # opcheck makes leaves of its arguments, and a leaf cannot be written
         tensors = {name: tensor.detach() for name, tensor in tensors.items()}

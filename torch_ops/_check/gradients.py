@@ -14,6 +14,7 @@ from .example import Example, gradient_name, seed_name
 
 # Larger inputs have a sample of their elements checked, and then all at once.
 MOST_ELEMENTS = 200
+_SHRINKS = (1, 8, 64, 512)  # of the step, where the usual one is too long
 
 
 def _inner(a: Tensor, b: Tensor) -> float:
@@ -64,6 +65,58 @@ def _slope(
     return change, rounding
 
 
+class _Differences:
+    """Of the seeded outputs, as one input moves."""
+
+    def __init__(
+        self, example: Example, name: str, outputs: dict[str, Tensor], seeds: dict[str, Tensor]
+    ) -> None:
+        self._slope = lambda step: _slope(example, name, step, outputs, seeds)
+        self._tensor = example.tensors[name]
+        self._size = max(torch.finfo(t.dtype).eps for t in (self._tensor, *seeds.values())) ** (
+            1 / 3
+        )
+        self._has_gaps = not all(output.isfinite().all() for output in outputs.values())
+
+    def _step(self, direction: Tensor) -> Tensor:
+        """One that the dtype can represent, in proportion to the elements that it moves."""
+        wanted = self._size * direction * self._tensor.abs().clamp(min=1)
+        return ((self._tensor + wanted) - self._tensor).nan_to_num(0)
+
+    def _sides(self, step: Tensor) -> tuple[float, float, float]:
+        """The change ahead of the point and behind it, and the rounding. NaN outside the domain."""
+        try:
+            (ahead, rounding), (behind, _) = self._slope(step), self._slope(-step)
+        except (RuntimeError, IndexError):
+            return math.nan, math.nan, math.nan
+        return ahead, -behind, rounding
+
+    def contradiction(self, gradient: Tensor, direction: Tensor) -> tuple[float, float] | None:
+        """The slopes by the gradient and by differences, if they disagree."""
+        for shrink in _SHRINKS:
+            step = self._step(direction / shrink)
+            if (length := float(step.abs().max())) == 0:
+                return None
+            ahead, behind, rounding = self._sides(step)
+            if not math.isfinite(ahead + behind):
+                continue
+            if self._has_gaps and ahead == behind == 0:  # it may move only outputs that are NaN
+                return None
+            derived = _inner(gradient[step != 0], step[step != 0])
+            low, high = sorted((ahead, behind))
+            slack = 8 * rounding + self._size * max(abs(low), abs(high)) + self._size**2 * length
+            if low - slack <= derived <= high + slack:
+                return None
+            # If half the step gives another slope, the function curves too fast for this one.
+            half = self._step(direction / shrink / 2)
+            central = (ahead + behind) / 2
+            finer = sum(self._sides(half)[:2]) / 2 * length / (float(half.abs().max()) or length)
+            doubt = 4 * (abs(finer - central) - 2 * rounding)
+            if not (doubt >= abs(derived - central) or doubt > abs(central)):
+                return derived / length, central / length
+        return None
+
+
 def check_gradients(example: Example) -> None:
     if not example.differentiable:
         return
@@ -72,27 +125,11 @@ def check_gradients(example: Example) -> None:
     seeds = example.seeds(outputs)
     gradients = example.gradients({**tensors, **seeds}, outputs)
     for name in example.differentiable if seeds else ():
-        tensor = example.tensors[name]
-        precision = max(torch.finfo(t.dtype).eps for t in (tensor, *seeds.values()))
-        size = precision ** (1 / 3)
+        tensor, differences = example.tensors[name], _Differences(example, name, outputs, seeds)
         for place, direction in _directions(tensor):
-            # Steps that the dtype can represent, in proportion to the elements that they move.
-            wanted = size * direction * tensor.abs().clamp(min=1)
-            step = ((tensor + wanted) - tensor).nan_to_num(0)
-            length = float(step.abs().max())
-            if length == 0:
-                continue
-            ahead, rounding = _slope(example, name, step, outputs, seeds)
-            behind, _ = _slope(example, name, -step, outputs, seeds)
-            if not math.isfinite(ahead + behind):
-                continue
-            moved = step != 0
-            derived = _inner(gradients[gradient_name(name)][moved], step[moved])
-            low, high = sorted((ahead, -behind))
-            slack = 8 * rounding + size * max(abs(low), abs(high)) + size**2 * length
-            if not low - slack <= derived <= high + slack:
+            if slopes := differences.contradiction(gradients[gradient_name(name)], direction):
                 raise example.failure(
                     f"the gradient of '{name}' is wrong {place}: with random output gradients in "
-                    f"{tensor.dtype}, the backward gives {derived / length:.6g} and finite "
-                    f"differences give {(ahead - behind) / (2 * length):.6g}"
+                    f"{tensor.dtype}, the backward gives {slopes[0]:.6g} and finite "
+                    f"differences give {slopes[1]:.6g}"
                 )

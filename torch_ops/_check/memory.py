@@ -25,7 +25,7 @@ def _users_line(offsets: Iterable[str], library: str) -> str:
     printed = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
     for place in re.findall(r"^.*:[1-9]\d*(?= \(discriminator|$)", printed, re.MULTILINE):
         if not place.startswith((str(include_path()), "/usr/", "??")):
-            return f"\nat {place}"
+            return "\nat " + re.sub(r".*/(?=<code= )", "", place)  # that name is no file's
     return ""
 
 

@@ -44,5 +44,6 @@ def explaining_absence(spec: _C.KernelSpec) -> Iterator[None]:
         raise BuildError(
             f"{error}\nIts wheel has no {spec.device} kernel for {spec.name} ({dtypes}) as it is "
             "defined now. Build the wheel again, with the dtypes=, order=, jvp= or "
-            "TORCH_CUDA_ARCH_LIST that this call needs."
+            "TORCH_CUDA_ARCH_LIST that this call needs. No wheel holds per-sample gradients of a "
+            "formula's tensor that is declared without '...'."
         ) from None
