@@ -23,9 +23,8 @@ def run(folder, ranks, checks, environment=lambda rank: {}):
 @pytest.mark.parametrize(
     ("ranks", "checks"),
     [
-        (3, "sums_scatters_and_scans refusals 0:1"),
         (4, "only_halos_are_sent 2:3"),
-        (2, "fused writes_after_a_call"),
+        (2, "sums_scatters_and_scans refusals fused writes_after_a_call"),
         slow(2, f"{WRITTEN} 0:12"),
         slow(3, f"{WRITTEN} 12:24"),
         slow(4, f"{WRITTEN} 24:48"),

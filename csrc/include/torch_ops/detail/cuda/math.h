@@ -65,7 +65,7 @@ TORCH_OPS_ANYWHERE T opaque(T x) {
 
 template <class T>
 TORCH_OPS_ANYWHERE bool isnan(T x) {
-  return x != x;
+  return x != x;  // NOLINT(misc-redundant-expression): true of a NaN alone
 }
 
 template <class T>
