@@ -21,8 +21,21 @@ __all__ = [
     "is_tracing_to_store",
     "note_tracing",
     "observe",
+    "throw_error",
     "vmap_level",
 ]
+
+
+class KernelValueError(ValueError, RuntimeError):
+    """From `TORCH_CHECK_VALUE`. Every failure of a kernel can be caught as a `RuntimeError`."""
+
+
+class KernelTypeError(TypeError, RuntimeError):
+    """From `TORCH_CHECK_TYPE`."""
+
+
+def throw_error(name: str, message: str) -> None:
+    raise {"ValueError": KernelValueError, "TypeError": KernelTypeError}[name](message)
 
 
 def build_kernel(spec: _C.KernelSpec) -> None:

@@ -55,6 +55,25 @@ void check_agreement(const Signature& signature, const Program& program) {
   if (declared != found) throw std::invalid_argument("the program does not fit its signature");
 }
 
+void check_parameters(const Signature& signature, const KernelDescription& description) {
+  if (description.aten && signature.has_shaped_lists) {
+    throw std::invalid_argument("with aten=True, a list of tensors needs no shape string; drop it");
+  }
+  if (description.aten) return;
+  for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& tensor : *tensors) {
+      if (!tensor.list || signature.has_shapes()) continue;
+      throw std::invalid_argument("'" + tensor.name + "' is a list, which needs aten=True");
+    }
+  }
+  for (const Parameter& attribute : signature.attributes) {
+    const ParameterType type = row_of(attribute.type).unless_none;
+    if (type != ParameterType::DType && type != ParameterType::Device) continue;
+    throw std::invalid_argument("'" + attribute.name + "' is " + row_of(type).expected +
+                                ", which needs aten=True: other kernels make no tensors");
+  }
+}
+
 }  // namespace
 
 Definition::Pointer Definition::formula(std::string name, std::string file,
@@ -81,12 +100,7 @@ Definition::Pointer Definition::formula(std::string name, std::string file,
 
 Definition::Pointer Definition::kernel(std::string name, std::string file, Signature signature,
                                        KernelDescription description) {
-  for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
-    for (const TensorSpec& tensor : *tensors) {
-      if (!tensor.list || description.aten) continue;
-      throw std::invalid_argument("'" + tensor.name + "' is a list, which needs aten=True");
-    }
-  }
+  check_parameters(signature, description);
   Definition definition;
   definition.name_ = std::move(name);
   definition.file_ = std::move(file);

@@ -108,7 +108,7 @@ void transfer(Archive& archive, DType& dtype) {
 
 template <class Archive>
 void transfer(Archive& archive, ParameterType& type) {
-  archive.choice(type, ParameterType::FloatList);
+  archive.choice(type, parameter_types().back().type);
 }
 
 template <class Archive>

@@ -1,5 +1,7 @@
 // Signatures, definitions and the kernels that they need.
+#include <c10/core/Device.h>
 #include <pybind11/stl.h>
+#include <torch/csrc/Dtype.h>
 
 #include "cpu/emit.h"
 #include "cpu/passes.h"
@@ -52,12 +54,26 @@ Device device_named(const std::string& name) {
 Parameter make_parameter(std::string name, std::string_view type, py::handle given, bool mutated) {
   Parameter parameter{std::move(name), type_named(type), std::nullopt, mutated};
   if (parameter.is_tensor() || given.is_none()) return parameter;
+  const auto misfit = [&] {
+    return py::type_error("the default of '" + parameter.name + "', " +
+                          std::string(py::repr(given)) + ", does not fit its annotation");
+  };
+  const ParameterType kind = row_of(parameter.type).unless_none;
+  if (kind == ParameterType::Device) {
+    parameter.default_value = c10::Device(std::string(py::str(given))).str();
+    return parameter;
+  }
+  if (kind == ParameterType::DType) {
+    if (!THPDtype_Check(given.ptr())) throw misfit();
+    parameter.default_value =
+        static_cast<int64_t>(reinterpret_cast<THPDtype*>(given.ptr())->scalar_type);
+    return parameter;
+  }
   try {
     std::visit([&](auto& value) { value = given.cast<std::decay_t<decltype(value)>>(); },
                parameter.default_value.emplace(row_of(parameter.type).blank));
   } catch (const py::cast_error&) {
-    throw py::type_error("the default of '" + parameter.name + "', " +
-                         std::string(py::repr(given)) + ", does not fit its annotation");
+    throw misfit();
   }
   return parameter;
 }
@@ -261,6 +277,11 @@ void bind_signature(py::module_& module) {
       .def_readonly("name", &Parameter::name)
       .def_readonly("index", &Parameter::index)
       .def_readonly("mutated", &Parameter::mutated)
+      .def_property_readonly("needs_pytorch",
+                             [](const Parameter& self) {
+                               return self.type == ParameterType::TensorList ||
+                                      self.type > ParameterType::FloatList;
+                             })
       .def_property_readonly("is_tensor", &Parameter::is_tensor)
       .def_property_readonly("type", [](const Parameter& self) { return row_of(self.type).name; })
       .def_property_readonly("expected",

@@ -2,8 +2,11 @@
 #include "hosts/torch/embedder.h"
 
 #include <pybind11/stl.h>
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
+
+#include <algorithm>
 
 #include "python/bindings.h"
 #include "runtime/kernel_host.h"
@@ -20,6 +23,7 @@ py::object to_python(const c10::IValue& value) {
   if (value.isBool()) return py::bool_(value.toBool());
   if (value.isInt() || value.isSymInt()) return py::cast(value.toSymInt());
   if (value.isString()) return py::str(value.toStringRef());
+  if (value.isDevice()) return py::cast(value.toDevice());
   if (!value.isList()) return py::none();
   py::list items;
   for (const c10::IValue& item : value.toListRef()) items.append(to_python(item));
@@ -45,18 +49,38 @@ TensorLists from_python(const py::handle results) {
   return lists;
 }
 
+bool is_dtype(const Parameter& parameter) {
+  return row_of(parameter.type).unless_none == ParameterType::DType;
+}
+
+// PyTorch passes a dtype as its number, so only the signature can tell which arguments are dtypes.
+void restore_dtypes(const py::list& objects, const Definition& definition, bool is_backward) {
+  const std::vector<Parameter>& parameters = definition.signature().parameters();
+  if (std::none_of(parameters.begin(), parameters.end(), is_dtype)) return;
+  const auto taken =
+      is_backward ? match_rule(definition, nullptr) : std::vector<BackwardArgument>();
+  for (size_t k = 0; k < objects.size(); ++k) {
+    if (is_backward && taken[k].kind != BackwardArgument::Kind::Parameter) continue;
+    if (!is_dtype(parameters[is_backward ? taken[k].index : k]) || objects[k].is_none()) continue;
+    THPDtype* dtype = torch::getTHPDtype(static_cast<at::ScalarType>(objects[k].cast<int>()));
+    objects[k] = py::handle(reinterpret_cast<PyObject*>(dtype));
+  }
+}
+
 std::optional<TensorLists> ask(const char* question, const Function& function,
-                               const Stack& arguments) {
+                               const Stack& arguments, bool is_backward = false) {
   const py::gil_scoped_acquire gil;
+  const py::list objects = to_python(arguments);
+  restore_dtypes(objects, *function.definition(), is_backward);
   const auto definition = std::const_pointer_cast<Definition>(function.definition());
-  const py::object results = answers.attr(question)(definition, to_python(arguments));
+  const py::object results = answers.attr(question)(definition, objects);
   return results.is_none() ? std::nullopt : std::optional(from_python(results));
 }
 
 class PythonEmbedder final : public Embedder {
  public:
   TensorLists call_backward(const Function& forward, const Stack& arguments) override {
-    return ask("call_backward", forward, arguments).value();
+    return ask("call_backward", forward, arguments, /*is_backward=*/true).value();
   }
 
   std::optional<TensorLists> call_fake(const Function& function, const Stack& arguments) override {
@@ -82,6 +106,11 @@ class PythonEmbedder final : public Embedder {
     const py::gil_scoped_acquire gil;
     const auto definition = std::const_pointer_cast<Definition>(function.definition());
     return answers.attr("is_cuda_only")(definition).cast<bool>();
+  }
+
+  void throw_error(const char* name, const std::string& message) override {
+    const py::gil_scoped_acquire gil;
+    answers.attr("throw_error")(name, message);
   }
 
   void note_tracing(const Function& function) override {

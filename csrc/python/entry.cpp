@@ -1,6 +1,8 @@
 // `op(x)`: reads Python's arguments, and calls the operator without the detour through torch.ops.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <pybind11/stl.h>
+#include <torch/csrc/Device.h>
+#include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/python_symnode.h>
@@ -64,6 +66,16 @@ Value read_number(PyObject* object) {
   return integer ? integer : read_real(object);
 }
 
+Value read_string(PyObject* object) {
+  return PyUnicode_Check(object) ? Value(py::handle(object).cast<std::string>()) : std::nullopt;
+}
+
+Value read_device(PyObject* object) {
+  if (THPDevice_Check(object)) return reinterpret_cast<THPDevice*>(object)->device;
+  const Value name = read_string(object);
+  return name ? Value(at::Device(name->toStringRef())) : std::nullopt;
+}
+
 Value read_tensor(PyObject* object) {
   return THPVariable_Check(object) ? Value(THPVariable_Unpack(object)) : std::nullopt;
 }
@@ -77,7 +89,11 @@ Value read_list(PyObject* object, Value (*read_item)(PyObject*)) {
     if (!value) return {};
     items.push_back(value->to<Item>());
   }
-  return c10::IValue(c10::ArrayRef<Item>(items));
+  if constexpr (std::is_same_v<Item, c10::SymInt>) {
+    return c10::IValue(c10::ArrayRef<Item>(items));  // plain integers, unless one is symbolic
+  } else {
+    return c10::IValue(items);
+  }
 }
 
 Value read(ParameterType type, PyObject* object) {
@@ -98,12 +114,23 @@ Value read(ParameterType type, PyObject* object) {
     case ParameterType::Bool:
       return read_bool(object);
     case ParameterType::String:
-      return PyUnicode_Check(object) ? Value(py::handle(object).cast<std::string>()) : std::nullopt;
+      return read_string(object);
+    case ParameterType::DType:
+      if (!THPDtype_Check(object)) return {};
+      return reinterpret_cast<THPDtype*>(object)->scalar_type;
+    case ParameterType::Device:
+      return read_device(object);
+    case ParameterType::BoolList:
+      return read_list<bool>(object, read_bool);
+    case ParameterType::StringList:
+      return read_list<std::string>(object, read_string);
     case ParameterType::IntList:
       return read_list<c10::SymInt>(object, read_integer);
-    default:
+    case ParameterType::FloatList:
       return read_list<double>(object,
                                [](PyObject* item) { return read(ParameterType::Float, item); });
+    default:
+      return object == Py_None ? Value(c10::IValue()) : read(row_of(type).unless_none, object);
   }
 }
 

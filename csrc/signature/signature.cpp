@@ -28,8 +28,8 @@ std::vector<Parameter> split_parameters(Signature& signature) {
               std::to_string(kMaxParameters) + "; stack some tensors into one");
   std::vector<Parameter> tensors;
   for (Parameter& parameter : parameters) {
-    require(!parameter.mutated || parameter.type <= ParameterType::OptionalTensor,
-            "mutates= names '" + parameter.name + "', which is not a single tensor");
+    require(!parameter.mutated || parameter.is_tensor(),
+            "mutates= names '" + parameter.name + "', which is not a tensor");
     std::vector<Parameter>& list = parameter.is_tensor() ? tensors : signature.attributes;
     parameter.index = static_cast<int>(list.size());
     list.push_back(parameter);
@@ -64,7 +64,10 @@ void name_tensors(Signature& signature, const std::vector<Parameter>& tensors) {
     spec.list = tensors[k].type == ParameterType::TensorList;
     spec.mutated = tensors[k].mutated;
   }
+  signature.has_shaped_lists =
+      signature.has_shapes() && any_input(signature, [](auto& input) { return input.list; });
   for (size_t k = 0; k < signature.outputs.size(); ++k) {
+    signature.outputs[k].list |= signature.has_shaped_lists;
     signature.outputs[k].name = signature.outputs.size() == 1 ? "out" : "out" + std::to_string(k);
   }
 }
@@ -134,8 +137,8 @@ void check_sizes_are_given(const Signature& signature, const TensorSpec& user) {
 void check_tensors(const Signature& signature) {
   for (const TensorSpec& input : signature.inputs) {
     require(!input.saved, "'saved' marks an output, but is on the input '" + input.name + "'");
-    require(!input.list, "'" + input.name + "' is a list of tensors, which needs aten=True and " +
-                             "no shape string");
+    require(!signature.has_shaped_lists || input.list || !input.batched,
+            "'" + input.name + "' is shared by all items of the lists, so it cannot have '...'");
     check_sizes_are_given(signature, input);
   }
   for (const TensorSpec& output : signature.outputs) {
@@ -157,7 +160,7 @@ void check_tensors(const Signature& signature) {
 
 const std::vector<ParameterTypeRow>& parameter_types() {
   using Type = ParameterType;
-  // Never destroyed: a host's threads may outlive static objects.
+  // In the order of the enumeration. Never destroyed: a host's threads may outlive static objects.
   static const auto& rows = *new std::vector<ParameterTypeRow>{
       {Type::Tensor, "Tensor", "a tensor", "Tensor", {}},
       {Type::OptionalTensor, "OptionalTensor", "a tensor or None", "Tensor?", {}},
@@ -168,13 +171,26 @@ const std::vector<ParameterTypeRow>& parameter_types() {
       {Type::String, "String", "a str", "str", std::string()},
       {Type::IntList, "IntList", "a list of ints", "SymInt[]", std::vector<int64_t>()},
       {Type::FloatList, "FloatList", "a list of floats", "float[]", std::vector<double>()},
+      {Type::BoolList, "BoolList", "a list of bools", "bool[]", std::vector<int64_t>()},
+      {Type::StringList, "StringList", "a list of strs", "str[]", std::vector<std::string>()},
+      {Type::DType, "DType", "a dtype", "ScalarType", int64_t{0}},
+      {Type::Device, "Device", "a device", "Device", std::string()},
+      {Type::OptionalFloat, "OptionalFloat", "a float or None", "float?", 0.0, Type::Float},
+      {Type::OptionalInt, "OptionalInt", "an int of 64 bits or None", "SymInt?", int64_t{0},
+       Type::Int},
+      {Type::OptionalBool, "OptionalBool", "a bool or None", "bool?", false, Type::Bool},
+      {Type::OptionalString, "OptionalString", "a str or None", "str?", std::string(),
+       Type::String},
+      {Type::OptionalDType, "OptionalDType", "a dtype or None", "ScalarType?", int64_t{0},
+       Type::DType},
+      {Type::OptionalDevice, "OptionalDevice", "a device or None", "Device?", std::string(),
+       Type::Device},
   };
   return rows;
 }
 
 const ParameterTypeRow& row_of(ParameterType type) {
-  return *std::find_if(parameter_types().begin(), parameter_types().end(),
-                       [=](const ParameterTypeRow& row) { return row.type == type; });
+  return parameter_types()[static_cast<size_t>(type)];
 }
 
 Signature parse_signature(Declaration declaration) {

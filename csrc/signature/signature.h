@@ -20,17 +20,29 @@ inline constexpr int kMaxBrackets = 32;
 enum class ParameterType : uint8_t {
   Tensor,
   OptionalTensor,
-  TensorList,  // only without shapes
+  TensorList,
   Float,
   Int,
   Bool,
   String,
   IntList,
   FloatList,
+  // The rest are for hand-written kernels in PyTorch. Definitions store these numbers: only append.
+  BoolList,
+  StringList,
+  DType,
+  Device,
+  OptionalFloat,
+  OptionalInt,
+  OptionalBool,
+  OptionalString,
+  OptionalDType,
+  OptionalDevice,
 };
 
-using AttributeValue =
-    std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
+// A dtype is PyTorch's number for it, a device is its name, and a list of bools is one of integers.
+using AttributeValue = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>,
+                                    std::vector<double>, std::vector<std::string>>;
 
 struct ParameterTypeRow {
   ParameterType type;
@@ -38,6 +50,7 @@ struct ParameterTypeRow {
   const char* expected;  // for messages: "a list of ints"
   const char* schema;    // in PyTorch's schemas
   AttributeValue blank;  // zero or empty, in the alternative that such an attribute holds
+  ParameterType unless_none = type;  // Float, in the row of OptionalFloat
 };
 const std::vector<ParameterTypeRow>& parameter_types();
 const ParameterTypeRow& row_of(ParameterType type);
@@ -50,6 +63,7 @@ struct Parameter {
   int index = 0;  // among the inputs, or among the attributes; set by `parse_signature`
 
   bool is_tensor() const { return type <= ParameterType::TensorList; }
+  bool is_optional_attribute() const { return type >= ParameterType::OptionalFloat; }
 };
 
 // What the user wrote. This, and not the parsed form, is what gets stored.
@@ -94,7 +108,8 @@ struct SolvedSize {
   int axis;
 };
 
-// Without shapes every tensor is described as `[...]`, and nothing is checked or promoted.
+// Without shapes every tensor is described as `[...]`, and nothing is checked or promoted. With
+// shapes and lists, the shapes hold at each position of the lists, and every output is a list.
 struct Signature {
   Declaration declaration;
   std::vector<TensorSpec> inputs;
@@ -103,6 +118,7 @@ struct Signature {
   std::vector<std::string> sizes;   // in order of first appearance
   std::vector<SolvedSize> solved;   // each needs only whole axes and those before it
   std::vector<std::string> groups;  // of tensors promoted together: "" (no prefix), then letters
+  bool has_shaped_lists = false;
 
   bool has_shapes() const { return declaration.shapes.has_value(); }
   const std::vector<Parameter>& parameters() const { return declaration.parameters; }

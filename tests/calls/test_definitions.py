@@ -82,7 +82,7 @@ def with_list(x, modes: list[int]): ...
         (None, {}, lambda x, mode="fast": x, "Annotate it"),
         (None, {}, with_dict, "options: dict"),
         (None, {}, with_bad_default, "default of 'n', 2.5"),
-        (None, {}, with_none, "only a tensor may be None"),
+        (None, {}, with_none, "One that may be None says so"),
         (None, {}, with_list, "'modes' is none of them"),
         (None, {"dtypes": []}, lambda x: x, "dtypes= is empty"),
         (None, {"dtypes": ["float32"]}, lambda x: x, "such as torch.float32"),

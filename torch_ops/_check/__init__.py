@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .._op import Op
-from .._torch.dynamo import in_order
+from .._torch.dynamo import arrange, in_order
 from .example import Example
 from .gradients import check_gradients
 from .layouts import check_layouts
@@ -48,9 +48,10 @@ def _check_registration(example: Example) -> None:
     tensors = example.copies()
     if example.mutated:  # opcheck makes leaves of its arguments, and a leaf cannot be written
         tensors = {name: tensor.detach() for name, tensor in tensors.items()}
-    arguments = example.arguments_with(tensors)
+    # Unlike an `Op`, `torch.ops` takes no number for a tensor.
+    arguments = arrange(example.operator.op._parameters, (), example.arguments_with(tensors))
     try:
-        torch.library.opcheck(example.operator.overload, (), arguments, test_utils=tests)
+        torch.library.opcheck(example.operator.overload, (*arguments,), test_utils=tests)
     except Exception as error:
         inputs = ", ".join(example.tensors)
         raise example.failure(f"torch.library.opcheck fails on {inputs}: {error}") from error

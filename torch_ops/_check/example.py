@@ -131,7 +131,7 @@ class Example:
         widened = {
             name: tensor.to(_DOUBLE[tensor.dtype])
             for name, tensor in self.tensors.items()
-            if name in free and tensor.dtype in _DOUBLE
+            if name.partition("[")[0] in free and tensor.dtype in _DOUBLE
         }
         dtypes = {str(tensor.dtype).removeprefix("torch.") for tensor in widened.values()}
         allowed = set(signature.dtypes)

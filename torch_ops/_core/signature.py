@@ -11,8 +11,9 @@ import torch
 from .loader import _C
 
 _EMPTY = inspect.Parameter.empty
-_SINGLES = {torch.Tensor: "Tensor", float: "Float", int: "Int", bool: "Bool", str: "String"}
-_LISTS = {torch.Tensor: "TensorList", int: "IntList", float: "FloatList"}
+_ITEMS = {torch.Tensor: "Tensor", float: "Float", int: "Int", bool: "Bool", str: "String"}
+_SINGLES = {**_ITEMS, torch.dtype: "DType", torch.device: "Device"}
+_LISTS = {item: f"{name}List" for item, name in _ITEMS.items()}
 
 
 def inspect_function(
@@ -38,10 +39,11 @@ def dtype_name(dtype: object) -> str:
 def _type_of(annotation: Any) -> str | None:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        kinds = {*arguments} - {int, float}  # a tensor parameter takes numbers anyway
-        if kinds == {torch.Tensor, type(None)}:
-            return "OptionalTensor"
-        return "Tensor" if kinds == {torch.Tensor} else None
+        kinds = {*arguments} - {type(None)}
+        if torch.Tensor in kinds:
+            kinds -= {int, float}  # a tensor parameter takes numbers anyway
+        kind = _SINGLES.get(kinds.pop()) if len(kinds) == 1 else None
+        return f"Optional{kind}" if kind and type(None) in arguments else kind
     if origin in (list, Sequence) or (origin is tuple and arguments[1:] == (...,)):
         return _LISTS.get(arguments[0]) if arguments else None
     return "Tensor" if annotation is _EMPTY else _SINGLES.get(annotation)
@@ -51,10 +53,11 @@ def _parameter(parameter: inspect.Parameter, mutated: bool) -> _C.Parameter:
     kind, default = _type_of(parameter.annotation), parameter.default
     if kind == "Tensor" and default is None:
         kind = "OptionalTensor"
-    if kind is None or (default is None and kind != "OptionalTensor"):
+    if kind is None or (default is None and not kind.startswith("Optional")):
         raise TypeError(
             f"cannot serve the parameter `{parameter}`. Annotate it as Tensor, float, int, bool, "
-            "str or a list of Tensor, int or float; only a tensor may be None"
+            "str, a list of one of those, torch.dtype or torch.device. One that may be None "
+            "says so, as in `float | None`, and is no list"
         )
     if "Tensor" in kind and not (default is _EMPTY or isinstance(default, int | float | None)):
         raise TypeError(

@@ -14,7 +14,11 @@ def entries(specs: Sequence[_C.KernelSpec], functions: Sequence[str]) -> str:
         {"key": spec.key, "tensors": spec.tensors, "function": function}
         for spec, function in zip(specs, functions)
     ]
-    return render("aten_wrapper.cpp.jinja", kernels=kernels, aten=specs[0].definition.aten).strip()
+    definition = specs[0].definition
+    has_lists = any(tensor.list for tensor in definition.signature.inputs)
+    return render(
+        "aten_wrapper.cpp.jinja", kernels=kernels, aten=definition.aten, has_lists=has_lists
+    ).strip()
 
 
 def function_names(specs: Sequence[_C.KernelSpec]) -> list[str]:

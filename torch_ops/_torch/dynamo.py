@@ -50,7 +50,7 @@ def in_order(parameters: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return [*args, *(given[name] for name in rest)]
 
 
-def _arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def arrange(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """The arguments for `torch.ops`, in order. An eager call does the same in C++."""
     values = in_order(parameters, args, kwargs)
     for position, kind in enumerate(parameters.types):
@@ -106,7 +106,7 @@ def _can_pass_float_tensors(parameters: Parameters, values: list[Any]) -> bool:
 
 def call(parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """`op(*args, **kwargs)`, as Dynamo traces it."""
-    values = _arrange(parameters, args, kwargs)
+    values = arrange(parameters, args, kwargs)
     kinds = parameters.types
     values = [[fixed(x) for x in v] if k == "FloatList" else v for k, v in zip(kinds, values)]
     if any(varies(value) for value in values) and _can_pass_float_tensors(parameters, values):

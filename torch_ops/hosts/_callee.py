@@ -27,6 +27,11 @@ class Callee:
         self.has_shapes = signature.shapes is not None
         self.mutates = any(spec.mutated for spec in self.inputs)
         self._backward = backward
+        for parameter in self.parameters:
+            if parameter.needs_pytorch and not definition.aten:
+                raise self.refusal(
+                    f"only PyTorch can pass '{parameter.name}', {parameter.expected}"
+                )
 
     @staticmethod
     def of(operator: OperatorRecord) -> "Callee":

@@ -14,6 +14,16 @@ void append_value(TensorLists& lists, c10::IValue value) {
   value.isNone() ? lists.append(at::Tensor()) : lists.append(value.toTensorVector());
 }
 
+c10::IValue default_of(const Parameter& attribute) {
+  const AttributeValue& value = attribute.default_value.value();
+  if (attribute.type == ParameterType::Device) return at::Device(std::get<std::string>(value));
+  if (attribute.type == ParameterType::BoolList) {
+    const auto& flags = std::get<std::vector<int64_t>>(value);
+    return std::vector<bool>(flags.begin(), flags.end());
+  }
+  return std::visit([](const auto& item) { return c10::IValue(item); }, value);
+}
+
 at::ScalarType type_for_number(const Function& function, const c10::IValue* arguments, size_t input,
                                const at::Scalar& number) {
   const Signature& signature = function.signature();
@@ -47,15 +57,35 @@ struct Packer {
     for (const auto& item : items) integers.push_back(c10::SymInt(item));
   }
 
-  void attribute(ParameterType type, const c10::IValue& value) {
-    if (type == ParameterType::Float)
-      return reals.push_back(value.isTensor() ? 0 : value.toDouble());
-    if (type == ParameterType::Int) return integers.push_back(value.toSymInt());
-    if (type == ParameterType::Bool) return count(value.toBool());
-    if (type == ParameterType::String) return sequence(value.toStringRef());
-    if (type == ParameterType::IntList) return sequence(value.toSymIntVector());
-    count(value.toDoubleList().size());
-    reals.append(value.toDoubleList().copy());
+  void attribute(const Parameter& parameter, const c10::IValue& value) {
+    if (parameter.is_optional_attribute()) count(!value.isNone());
+    if (value.isNone()) return;
+    switch (row_of(parameter.type).unless_none) {
+      case ParameterType::Float:
+        return reals.push_back(value.isTensor() ? 0 : value.toDouble());
+      case ParameterType::Int:
+      case ParameterType::DType:
+        return integers.push_back(value.toSymInt());
+      case ParameterType::Bool:
+        return count(value.toBool());
+      case ParameterType::String:
+        return sequence(value.toStringRef());
+      case ParameterType::Device:
+        return sequence(value.toDevice().str());
+      case ParameterType::IntList:
+        return sequence(value.toSymIntVector());
+      case ParameterType::BoolList:
+        count(value.toListRef().size());
+        for (const c10::IValue& item : value.toListRef()) count(item.toBool());
+        return;
+      case ParameterType::StringList:
+        count(value.toListRef().size());
+        for (const c10::IValue& item : value.toListRef()) sequence(item.toStringRef());
+        return;
+      default:
+        count(value.toDoubleList().size());
+        reals.append(value.toDoubleList().copy());
+    }
   }
 
   void frame(const Frame& frame) {
@@ -86,18 +116,29 @@ class Unpacker {
     return items;
   }
 
-  c10::IValue attribute(ParameterType type) {
-    if (type == ParameterType::Float) return real();
-    if (type == ParameterType::Int) return integer();
-    if (type == ParameterType::Bool) return count() != 0;
-    if (type == ParameterType::IntList) return view_of(sequence());
-    if (type == ParameterType::String) {
-      const Shape<int64_t> bytes = concrete(sequence());
-      return std::string(bytes.begin(), bytes.end());
+  c10::IValue attribute(const Parameter& parameter) {
+    if (parameter.is_optional_attribute() && !flag()) return {};
+    switch (row_of(parameter.type).unless_none) {
+      case ParameterType::Float:
+        return real();
+      case ParameterType::Int:
+      case ParameterType::DType:
+        return integer();
+      case ParameterType::Bool:
+        return flag();
+      case ParameterType::String:
+        return text();
+      case ParameterType::Device:
+        return at::Device(text());
+      case ParameterType::IntList:
+        return view_of(sequence());
+      case ParameterType::BoolList:
+        return list_of(&Unpacker::flag);
+      case ParameterType::StringList:
+        return list_of(&Unpacker::text);
+      default:
+        return list_of(&Unpacker::real);
     }
-    c10::List<double> items;
-    for (int64_t left = count(); left > 0; --left) items.push_back(real());
-    return items;
   }
 
   Frame frame(const Function& function) {
@@ -118,6 +159,20 @@ class Unpacker {
   }
 
  private:
+  bool flag() { return count() != 0; }
+
+  std::string text() {
+    const Shape<int64_t> bytes = concrete(sequence());
+    return {bytes.begin(), bytes.end()};
+  }
+
+  template <class Item>
+  c10::List<Item> list_of(Item (Unpacker::*next)()) {
+    c10::List<Item> items;
+    for (int64_t left = count(); left > 0; --left) items.push_back((this->*next)());
+    return items;
+  }
+
   DType dtype() { return to_dtype(to_scalar_type(static_cast<DType>(count()))); }
 
   std::vector<c10::SymInt> integers_;
@@ -173,10 +228,6 @@ bool has_uneven_results(const Function& function) {
 
 }  // namespace
 
-c10::IValue to_ivalue(const AttributeValue& value) {
-  return std::visit([](const auto& item) { return c10::IValue(item); }, value);
-}
-
 c10::IValue to_ivalue(at::TensorList tensors, bool is_list) {
   if (is_list) return tensors;
   return tensors[0].defined() ? c10::IValue(tensors[0]) : c10::IValue();
@@ -211,8 +262,8 @@ Call take_arguments(const Function& function, c10::IValue* arguments) {
   for (const Parameter& parameter : function.signature().parameters()) {
     if (parameter.is_tensor()) {
       append_value(call.inputs, std::move(*value));
-    } else if (value->isNone()) {
-      call.attributes.push_back(to_ivalue(parameter.default_value.value()));
+    } else if (value->isNone() && !parameter.is_optional_attribute()) {
+      call.attributes.push_back(default_of(parameter));
     } else {
       call.attributes.push_back(std::move(*value));
     }
@@ -274,7 +325,7 @@ Call pop_pinned_arguments(Stack& stack) {
   const std::vector<at::Tensor> tensors = arguments[1].toTensorVector();
   call.inputs = regroup(tensors, lengths, function.specs());
   for (const Parameter& parameter : function.signature().attributes) {
-    call.attributes.push_back(unpacker.attribute(parameter.type));
+    call.attributes.push_back(unpacker.attribute(parameter));
   }
   if (function.has_derived_gradient()) {
     call.frame = unpacker.frame(function);
@@ -294,7 +345,7 @@ void push_pinned_arguments(const Call& call, Stack& stack) {
   Packer packer;
   packer.sequence(lengths);
   for (const Parameter& parameter : function.signature().attributes) {
-    packer.attribute(parameter.type, call.attributes[parameter.index]);
+    packer.attribute(parameter, call.attributes[parameter.index]);
   }
   if (function.has_derived_gradient()) packer.frame(call.frame.value());
   for (size_t k = 0; k < call.attributes.size(); ++k) {

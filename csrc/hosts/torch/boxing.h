@@ -7,7 +7,6 @@ namespace torch_ops {
 
 using Stack = torch::jit::Stack;
 
-c10::IValue to_ivalue(const AttributeValue& value);
 c10::IValue to_ivalue(at::TensorList tensors, bool is_list);  // None if absent
 
 // Replaces the numbers that were given for tensors by tensors that promote as numbers do.

@@ -79,6 +79,30 @@ void fill_in(Frame& frame, const Call& call) {
   }
 }
 
+size_t common_length(const Call& call) {
+  const std::vector<TensorSpec>& specs = call.function->signature().inputs;
+  const auto is_list = [](const TensorSpec& spec) { return spec.list; };
+  const size_t first = std::find_if(specs.begin(), specs.end(), is_list) - specs.begin();
+  const size_t length = call.inputs.length(first);
+  for (size_t k = first; k < specs.size(); ++k) {
+    if (!specs[k].list || call.inputs.length(k) == length) continue;
+    raise(*call.function,
+          c10::str("expected lists of one length, but '", specs[first].name, "' has ", length,
+                   " tensors and '", specs[k].name, "' has ", call.inputs.length(k)));
+  }
+  return length;
+}
+
+void check_same_dtypes(const Frame& frame, const Frame& first) {
+  for (size_t group = 0; group < frame.dtypes.groups.size(); ++group) {
+    const DType dtype = frame.dtypes.groups[group], expected = first.dtypes.groups[group];
+    if (dtype == expected) continue;
+    throw CallError(c10::str("the tensors are ", dtype_name(dtype),
+                             ", but those at position 0 are ", dtype_name(expected),
+                             "; make one call for each dtype"));
+  }
+}
+
 void check_fits(const TensorSpec& spec, c10::SymIntArrayRef shape, const Frame& frame,
                 const detail::SizeEvaluator<c10::SymInt>& evaluator) {
   const size_t batch_rank = shape.size() - spec.axes.size();
@@ -159,8 +183,27 @@ void raise(const Function& function, std::string_view message) {
 }
 
 void bind(Call& call) {
-  if (call.frame || !call.function->signature().has_shapes()) return;
+  if (call.frame || !call.function->signature().has_shapes() || call.function->has_lists()) return;
   naming_errors(*call.function, [&] { fill_in(call.frame.emplace(), call); });
+}
+
+std::vector<Call> bind_positions(const Call& call) {
+  const Function& function = *call.function;
+  std::vector<Call> positions(common_length(call), Call(function));
+  for (size_t position = 0; position < positions.size(); ++position) {
+    Call& one = positions[position];
+    one.attributes = call.attributes;
+    for (size_t k = 0; k < call.inputs.size(); ++k) {
+      one.inputs.append(call.inputs[k][function.specs()[k]->list ? position : 0]);
+    }
+    try {
+      fill_in(one.frame.emplace(), one);
+      check_same_dtypes(*one.frame, *positions[0].frame);
+    } catch (const CallError& error) {
+      raise(function, c10::str("at position ", position, " of the lists, ", error.what()));
+    }
+  }
+  return positions;
 }
 
 void check_frame(const Call& call) {

@@ -90,7 +90,7 @@ struct Call {
   const Function* function;
   TensorLists inputs;  // a derivative may lack those that its kernel does not read
   c10::SmallVector<c10::IValue, 2> attributes;  // torch.compile may give a float as a tensor
-  std::optional<Frame> frame;                   // never without shapes
+  std::optional<Frame> frame;                   // never without shapes, or with lists
   Residuals* residuals = nullptr;
   // The inputs that the caller will copy a formula's last outputs into. Where it is safe, the
   // kernel writes there at once, and those outputs are the inputs themselves.
@@ -112,7 +112,11 @@ decltype(auto) naming_errors(const Function& function, const Body& body) {
 }
 
 // Checks the inputs against the signature and sets the frame, unless there is one.
+// A call with lists gets none.
 void bind(Call& call);
+
+// For a signature that has_shaped_lists: a bound call for each position in the lists.
+std::vector<Call> bind_positions(const Call& call);
 
 // Checks that the inputs and outputs of a call to a formula fit the frame that it was given.
 void check_frame(const Call& call);

@@ -1,10 +1,10 @@
 #include "hosts/torch/compute.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "hosts/torch/embedder.h"
+#include "hosts/torch/overlaps.h"
 #include "runtime/threads.h"
 
 namespace torch_ops {
@@ -47,6 +47,17 @@ TensorLists meta_outputs(const Call& call) {
   return outputs;
 }
 
+TensorLists meta_lists(const Call& call) {
+  std::vector<Tensors> lists(call.function->signature().outputs.size());
+  for (const Call& position : bind_positions(call)) {
+    const TensorLists outputs = meta_outputs(position);
+    for (size_t k = 0; k < lists.size(); ++k) lists[k].push_back(outputs.flat[k]);
+  }
+  TensorLists outputs;
+  for (const Tensors& list : lists) outputs.append(list);
+  return outputs;
+}
+
 Stack arguments_of(const Call& call) {
   Stack arguments;
   if (call.function->is_derivative()) {
@@ -66,6 +77,7 @@ TensorLists run_on_meta(const Call& call) {
   if (function.routine()) return meta_outputs(call);
   if (auto outputs = embedder().call_fake(function, arguments_of(call))) return *std::move(outputs);
   if (call.frame) return meta_outputs(call);
+  if (function.signature().has_shaped_lists) return meta_lists(call);
   if (function.signature().outputs.empty()) return {};
   if (!function.definition()->description().aten) return run_handwritten(call, at::kMeta);
   raise(function,
@@ -101,7 +113,13 @@ TensorLists compute(Call& call) {
   Call on_copies = call;
   Tensors copies;
   for (size_t k = 0; k < call.inputs.size(); ++k) {
-    if (!call.function->specs()[k]->mutated) continue;
+    const TensorSpec& spec = *call.function->specs()[k];
+    if (!spec.mutated) continue;
+    if (spec.list) {
+      raise(*call.function,
+            "it writes the list '" + spec.name +
+                "' in place, and so has no gradient; call it under torch.no_grad()");
+    }
     at::Tensor& tensor = on_copies.inputs.flat[call.inputs.start(k)];
     if (tensor.defined()) tensor = tensor.clone(at::MemoryFormat::Contiguous);
     copies.push_back(tensor);
@@ -109,32 +127,6 @@ TensorLists compute(Call& call) {
   TensorLists results = compute_in_place(on_copies);
   for (at::Tensor& copy : copies) results.append(std::move(copy));
   return results;
-}
-
-void check_overlaps(const Call& call) {
-  const Function& function = *call.function;
-  for (size_t k = 0; k < call.inputs.size(); ++k) {
-    const bool is_written = function.specs()[k]->mutated ||
-                            (call.overwritten != nullptr &&
-                             std::count(call.overwritten->begin(), call.overwritten->end(), k) > 0);
-    if (!is_written || !call.inputs[k][0].defined()) continue;
-    const at::Tensor& written = call.inputs[k][0];
-    const auto refuse = [&](const std::string& what) {
-      raise(function, "'" + function.specs()[k]->name + "' is written in place, but " + what +
-                          "; clone it first");
-    };
-    if (at::has_internal_overlap(written) == at::MemOverlap::Yes) {
-      refuse("several of its elements share one place in memory");
-    }
-    for (size_t other = 0; other < call.inputs.size(); ++other) {
-      for (const at::Tensor& tensor : call.inputs[other]) {
-        if (tensor.defined() &&
-            at::get_overlap_status(written, tensor) == at::MemOverlapStatus::Partial) {
-          refuse("partly overlaps '" + function.specs()[other]->name + "'");
-        }
-      }
-    }
-  }
 }
 
 }  // namespace torch_ops

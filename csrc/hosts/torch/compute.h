@@ -11,9 +11,6 @@ TensorLists compute_in_place(Call& call);
 // Changes no input: returns all the outputs, then the new value of each mutated input.
 TensorLists compute(Call& call);
 
-// Raises if a mutated input overlaps itself, or partly overlaps another argument.
-void check_overlaps(const Call& call);  // counts those that are `overwritten` too
-
 // A wheel's kernel for `function`, which is the call's formula or one of its derivatives, in the
 // call's dtypes. Null if no wheel has it.
 const prebuilt::FormulaKernel* find_in_wheels(const Function& function, const Call& call);

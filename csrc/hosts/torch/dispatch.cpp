@@ -10,6 +10,7 @@
 #include "hosts/torch/autograd.h"
 #include "hosts/torch/compute.h"
 #include "hosts/torch/embedder.h"
+#include "hosts/torch/overlaps.h"
 #include "hosts/torch/vmap.h"
 #include "runtime/threads.h"
 
@@ -88,7 +89,8 @@ TensorLists call(const Operator& op, Call& call) {
 template <class Visit>
 void for_each_mutated(Call& call, const Visit& visit) {
   for (size_t k = 0; call.function->mutates() && k < call.inputs.size(); ++k) {
-    if (call.function->specs()[k]->mutated) visit(call.inputs.flat[call.inputs.start(k)]);
+    if (!call.function->specs()[k]->mutated) continue;
+    std::for_each_n(call.inputs.flat.begin() + call.inputs.start(k), call.inputs.length(k), visit);
   }
 }
 

@@ -34,6 +34,8 @@ class Embedder {
   virtual bool is_tracing_to_store() { return false; }
   // Whether the source or library that is known for it serves CUDA alone.
   virtual bool is_cuda_only(const Function& /*function*/) { return false; }
+  // May throw what is both a RuntimeError and Python's exception of that name.
+  virtual void throw_error(const char* /*name*/, const std::string& /*message*/) {}
   // Comes before each call on meta or fake tensors.
   virtual void note_tracing(const Function& /*function*/) {}
   virtual void observe(const Observation& /*observation*/) {}

@@ -50,6 +50,7 @@ bool can_pass(ParameterType given, ParameterType taken) {
   const bool is_single = taken == Type::Tensor || taken == Type::OptionalTensor;
   if (given == Type::Tensor || given == Type::OptionalTensor) return is_single;
   const bool is_number = given == Type::Float || given == Type::Int || given == Type::Bool;
+  if (given == row_of(taken).unless_none) return true;
   return given == taken || (is_number && is_single) || (given == Type::Int && taken == Type::Float);
 }
 

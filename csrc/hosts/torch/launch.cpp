@@ -9,6 +9,7 @@
 
 #include <forward_list>
 
+#include "hosts/torch/embedder.h"
 #include "runtime/kernel_host.h"
 #include "runtime/pages.h"
 #include "runtime/transposed_copy.h"
@@ -56,7 +57,9 @@ class TorchHost final : public KernelHost {
   TorchHost(const Call& call, at::Device device)
       : function_(*call.function), device_(device), residuals_(call.residuals) {
     for (const Parameter& parameter : function_.signature().attributes) {
-      attributes_.push_back(describe(parameter.type, call.attributes[parameter.index]));
+      const c10::IValue& value = call.attributes[parameter.index];
+      attributes_.push_back(value.isNone() ? torch_ops_attribute{0, -1, ""}
+                                           : describe(row_of(parameter.type).unless_none, value));
     }
   }
 
@@ -86,6 +89,7 @@ class TorchHost final : public KernelHost {
       case ParameterType::Float:
         return {value.toDouble(), 0, nullptr};
       case ParameterType::Int:
+      case ParameterType::DType:
         return {0, value.toSymInt().guard_int(__FILE__, __LINE__), nullptr};
       case ParameterType::Bool:
         return {0, value.toBool(), nullptr};
@@ -94,6 +98,19 @@ class TorchHost final : public KernelHost {
       case ParameterType::IntList:
         return describe_items(
             integers_.emplace_front(concrete(shape_from<c10::SymInt>(value.toSymIntVector()))));
+      case ParameterType::Device:
+        return describe_items(texts_.emplace_front(value.toDevice().str()));
+      case ParameterType::BoolList: {
+        SmallVector<bool>& flags = flags_.emplace_front();
+        for (const c10::IValue& item : value.toListRef()) flags.push_back(item.toBool());
+        return describe_items(flags);
+      }
+      case ParameterType::StringList: {
+        std::vector<torch_ops_attribute>& items = lists_.emplace_front();
+        for (const c10::IValue& item : value.toListRef())
+          items.push_back(describe_items(item.toStringRef()));
+        return describe_items(items);
+      }
       default:
         return describe_items(reals_.emplace_front(value.toDoubleVector()));
     }
@@ -135,6 +152,9 @@ class TorchHost final : public KernelHost {
   void throw_failure(torch_ops_status status, const char* message) override {
     const std::string text = as_utf8(function_.located(message));
     if (status == TORCH_OPS_INDEX_ERROR) C10_THROW_ERROR(IndexError, text);
+    if (status == TORCH_OPS_NOT_IMPLEMENTED_ERROR) C10_THROW_ERROR(NotImplementedError, text);
+    if (status == TORCH_OPS_VALUE_ERROR) embedder().throw_error("ValueError", text);
+    if (status == TORCH_OPS_TYPE_ERROR) embedder().throw_error("TypeError", text);
     C10_THROW_ERROR(Error, text);
   }
 
@@ -148,6 +168,9 @@ class TorchHost final : public KernelHost {
   SmallVector<torch_ops_attribute> attributes_;
   std::forward_list<Shape<int64_t>> integers_;
   std::forward_list<std::vector<double>> reals_;
+  std::forward_list<std::string> texts_;
+  std::forward_list<SmallVector<bool>> flags_;
+  std::forward_list<std::vector<torch_ops_attribute>> lists_;
   Tensors workspaces_, outputs_;
   alignas(kAlignment) char arena_[2048];  // spares small calls the allocator
   int64_t arena_left_ = sizeof arena_;

@@ -30,7 +30,7 @@ Spelling spell(const std::string& text) {
 template <class T>
 Spelling spell(const std::vector<T>& items) {
   std::string text;
-  for (const T item : items) {
+  for (const T& item : items) {
     const Spelling spelled = spell(item);
     if (!spelled) return std::nullopt;
     text += (text.empty() ? "" : ", ") + *spelled;
@@ -46,12 +46,30 @@ std::string type_of(const Parameter& parameter) {
                      "(a" + std::to_string(parameter.index) + "!)");
 }
 
+// Nothing if it has no default, or PyTorch's parser could not read it.
+Spelling spell_default(const Parameter& parameter) {
+  using Type = ParameterType;
+  if (!parameter.default_value) {
+    const bool is_optional =
+        parameter.type == Type::OptionalTensor || parameter.is_optional_attribute();
+    return is_optional ? Spelling("None") : std::nullopt;
+  }
+  const Type type = row_of(parameter.type).unless_none;
+  if (type == Type::BoolList || type == Type::StringList || type == Type::Device)
+    return std::nullopt;
+  return std::visit([](const auto& item) { return spell(item); }, *parameter.default_value);
+}
+
+// None stands for a default that cannot be spelled, unless it means itself.
+bool can_have_default(const Parameter& parameter) {
+  return spell_default(parameter) ||
+         (parameter.default_value && !parameter.is_optional_attribute());
+}
+
 std::string declare(const Parameter& parameter, bool with_default) {
   const std::string name = " " + schema_name(parameter.name);
   if (!with_default) return type_of(parameter) + name;
-  if (parameter.is_tensor()) return type_of(parameter) + name + "=None";
-  const Spelling value =
-      std::visit([](const auto& item) { return spell(item); }, *parameter.default_value);
+  const Spelling value = spell_default(parameter);
   return type_of(parameter) + (value ? "" : "?") + name + "=" + value.value_or("None");
 }
 
@@ -84,7 +102,7 @@ std::string schema_of(const Signature& signature) {
   std::string parameters;
   bool with_default = true;  // only the last parameters may have one
   for (auto p = signature.parameters().rbegin(); p != signature.parameters().rend(); ++p) {
-    with_default &= p->default_value.has_value() || p->type == ParameterType::OptionalTensor;
+    with_default &= can_have_default(*p);
     parameters = declare(*p, with_default) + (parameters.empty() ? "" : ", ") + parameters;
   }
   return "(" + parameters + ") -> " + results_of(signature);

@@ -159,7 +159,9 @@ class VmappedCall {
 void check_mutated_are_mapped(const Call& call, const Tensors& mapped) {
   for (size_t k = 0; k < call.inputs.size(); ++k) {
     const TensorSpec& spec = *call.function->specs()[k];
-    if (spec.mutated && call.inputs[k][0].defined() && !mapped[call.inputs.start(k)].defined()) {
+    for (size_t item = 0; spec.mutated && item < call.inputs.length(k); ++item) {
+      if (!call.inputs[k][item].defined() || mapped[call.inputs.start(k) + item].defined())
+        continue;
       raise(*call.function,
             "'" + spec.name + "' is written in place, so vmap must map over it too");
     }

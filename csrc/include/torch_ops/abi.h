@@ -29,8 +29,13 @@ enum torch_ops_status : int32_t {
   TORCH_OPS_OK = 0,
   TORCH_OPS_RUNTIME_ERROR = 1,
   TORCH_OPS_INDEX_ERROR = 2,
+  // A host may take these for TORCH_OPS_RUNTIME_ERROR.
+  TORCH_OPS_VALUE_ERROR = 3,
+  TORCH_OPS_TYPE_ERROR = 4,
+  TORCH_OPS_NOT_IMPLEMENTED_ERROR = 5,
 };
 
+// A list of tensors is one of rank 1, whose elements are torch_ops_tensors.
 struct torch_ops_tensor {
   void* data;
   const int64_t* sizes;
@@ -39,11 +44,11 @@ struct torch_ops_tensor {
   torch_ops_dtype dtype;
 };
 
-// The definition says which member holds the value.
+// The definition says which member holds the value. None has `items`, and -1 for their length.
 struct torch_ops_attribute {
   double real;
   int64_t integer;    // also a bool, and the length of `items`
-  const void* items;  // the chars of a string, or the int64_t or double elements of a list
+  const void* items;  // a string's chars, or a list's int64_t, double, bool or, for strings, these
 };
 
 // One of the three arrays of a product. Offsets and strides are in elements.
@@ -122,6 +127,7 @@ typedef void (*torch_ops_kernel)(const torch_ops_call* call);
 
 // Takes a host's own tensors apart into a copy of `call`, and runs a kernel on that. For PyTorch
 // `arguments` is a TorchArguments (detail/torch_arguments.h), or with aten=True an AtenArguments.
+// For another kernel that takes lists of tensors it is the call's `tensors`, ready made.
 typedef void (*torch_ops_wrapper)(const torch_ops_call* call, void* arguments);
 
 struct torch_ops_entry {

@@ -27,6 +27,10 @@ _ATTRIBUTE_TYPES = {
     "String": "std::string_view",
     "IntList": "Span<const int64_t>",
     "FloatList": "Span<const double>",
+    "BoolList": "Span<const bool>",
+    "StringList": "std::vector<std::string_view>",
+    "DType": "at::ScalarType",
+    "Device": "at::Device",
 }
 
 _ATEN_TYPES = {
@@ -50,7 +54,9 @@ def _unpacked(name: str, cpp_type: str, variable: str, place: str) -> Argument:
 
 def attribute_argument(parameter: _C.Parameter) -> Argument:
     index = parameter.index
-    cpp_type = _ATTRIBUTE_TYPES[parameter.type]
+    cpp_type = _ATTRIBUTE_TYPES[parameter.type.removeprefix("Optional")]
+    if parameter.type.startswith("Optional"):
+        cpp_type = f"std::optional<{cpp_type}>"
     return _unpacked(parameter.name, cpp_type, f"attribute_{index}", f"call->attributes[{index}]")
 
 
@@ -62,6 +68,7 @@ def _view(tensor: _C.TensorSpec, index: int, dtype: str, *, writable: bool) -> A
     element = _ELEMENT_TYPES[dtype] if writable else f"const {_ELEMENT_TYPES[dtype]}"
     view = f"View<{element}, {tensor.rank + tensor.batched}>"
     cpp_type = f"std::optional<{view}>" if tensor.optional else view
+    cpp_type = f"std::vector<{view}>" if tensor.list else cpp_type
     return _unpacked(tensor.name, cpp_type, f"tensor_{index}", f"call->tensors[{index}]")
 
 

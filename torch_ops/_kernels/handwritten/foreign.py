@@ -101,6 +101,14 @@ class ForeignKernel:
             if parameter.default is None or re.search(r"Optional|None", str(parameter.annotation)):
                 raise TypeError(f"the foreign ABI has no optional tensors, but '{key}' is one")
 
+    @staticmethod
+    def check_parameters(signature: _C.Signature) -> None:
+        for parameter in signature.parameters:
+            if parameter.needs_pytorch:
+                raise TypeError(
+                    f"the foreign ABI cannot pass '{parameter.name}', which is {parameter.expected}"
+                )
+
     def place(self) -> str:
         return str(self.path)
 

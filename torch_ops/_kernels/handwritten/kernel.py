@@ -41,7 +41,7 @@ def _describe_call(function: str, arguments: list[Argument], operator: str) -> d
                 "and an integer parameter would truncate it. Make the parameter a double",
             }
             for attribute in arguments
-            if attribute.type == "double"
+            if attribute.type in ("double", "std::optional<double>")
         ],
         "int_checks": [
             {
@@ -49,7 +49,7 @@ def _describe_call(function: str, arguments: list[Argument], operator: str) -> d
                 "attribute": attribute,
             }
             for attribute in arguments
-            if attribute.type == "int64_t"
+            if attribute.type in ("int64_t", "std::optional<int64_t>")
         ],
     }
 
@@ -154,6 +154,8 @@ class HandwrittenKernel:
         ):
             headers.insert(0, "complex")
 
+        if any(p.type in ("TensorList", "StringList") for p in signature.parameters):
+            headers.append("torch_ops/detail/lists.h")
         if self.is_inspected:
             headers.append("torch_ops/detail/inspect/entry.h")
 

@@ -17,6 +17,20 @@ struct Unpack<at::Tensor> {
 };
 
 template <>
+struct Unpack<at::ScalarType> {
+  static at::ScalarType from(const torch_ops_attribute& attribute, const char* /*name*/) {
+    return static_cast<at::ScalarType>(attribute.integer);
+  }
+};
+
+template <>
+struct Unpack<at::Device> {
+  static at::Device from(const torch_ops_attribute& attribute, const char* name) {
+    return {std::string(Unpack<std::string_view>::from(attribute, name))};
+  }
+};
+
+template <>
 struct Unpack<std::optional<at::Tensor>> {
   static std::optional<at::Tensor> from(const std::vector<at::Tensor>& tensors,
                                         const char* /*name*/) {
@@ -50,6 +64,12 @@ class ResultWriter {
       }
     } catch (const c10::IndexError& error) {
       throw Failure(TORCH_OPS_INDEX_ERROR, error.what_without_backtrace());
+    } catch (const c10::ValueError& error) {
+      throw Failure(TORCH_OPS_VALUE_ERROR, error.what_without_backtrace());
+    } catch (const c10::TypeError& error) {
+      throw Failure(TORCH_OPS_TYPE_ERROR, error.what_without_backtrace());
+    } catch (const c10::NotImplementedError& error) {
+      throw Failure(TORCH_OPS_NOT_IMPLEMENTED_ERROR, error.what_without_backtrace());
     } catch (const c10::Error& error) {
       throw Failure(TORCH_OPS_RUNTIME_ERROR, error.what_without_backtrace());
     }

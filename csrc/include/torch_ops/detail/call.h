@@ -58,6 +58,10 @@ struct Unpack<std::optional<T>> {
     if (tensor.rank < 0) return std::nullopt;
     return Unpack<T>::from(tensor, name);
   }
+  static std::optional<T> from(const torch_ops_attribute& attribute, const char* name) {
+    if (attribute.items != nullptr && attribute.integer < 0) return std::nullopt;
+    return Unpack<T>::from(attribute, name);
+  }
 };
 
 // C++ would silently truncate a float attribute that meets an integer parameter. A parameter is an
@@ -100,6 +104,11 @@ void check_fits(const Probe& /*probe*/, int64_t value, const char* name) {
     };
     check_each(char{}, int8_t{}, uint8_t{}, int16_t{}, uint16_t{}, int32_t{}, uint32_t{});
   }
+}
+
+template <class Probe>
+void check_fits(const Probe& probe, std::optional<int64_t> value, const char* name) {
+  if (value) check_fits(probe, *value, name);
 }
 
 // Also true if the call is ill-formed, which is reported on its own.
