@@ -7,7 +7,7 @@ from ._formula.language import *  # noqa: F403
 from ._fuse import FuseError, explain, fuse
 from ._library import Library
 from ._op import Op
-from ._symbolic import from_sympy
+from ._symbolic import backward_assignments, from_sympy
 from ._torch.call_log import trace
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Library",
     "Op",
     "Static",
+    "backward_assignments",
     "check",
     "explain",
     "from_sympy",

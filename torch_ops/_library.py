@@ -199,6 +199,35 @@ class Library:
         op: Op = pystencils.define(self, name, assignments, boundary, layout, tensors)
         return op
 
+    def pystencils_kernel(
+        self, name: str, kernel: Any, *, outputs: Iterable[Any] = (), mutates: Iterable[Any] = ()
+    ) -> Op:
+        """An operator that runs what `pystencils.create_kernel` has made for the CPU, as it is.
+
+        `outputs` lists the fields that it only writes, and `mutates` those that it updates in
+        place. Unlike one from `assignments`, it has no gradient until `register_backward`.
+        """
+        from ._symbolic.generated_kernels import wrap
+
+        def stub() -> None: ...
+
+        self._qualify(stub, name)
+        wrapping = wrap(f"run_{name}", kernel, outputs, mutates)
+        stub.__signature__ = wrapping.signature  # type: ignore[attr-defined]
+        own = Library(
+            self.name,
+            code=wrapping.code,
+            extra_cflags=self.extra_cflags,
+            extra_include_paths=[*self.extra_include_paths, wrapping.include_path],
+            extra_ldflags=self.extra_ldflags,
+            verbose=self.verbose,
+        )
+        define = own.kernel(
+            wrapping.shapes, mutates=wrapping.mutates, function=f"run_{name}", name=name
+        )
+        op = self._ops[name] = define(stub)
+        return op
+
     def kernel(
         self,
         shapes: str | Callable[..., Any] | None = None,
@@ -325,6 +354,9 @@ class Library:
             annotates_results=shapes is None,
         )
 
+        if isinstance(implementation, ForeignKernel):
+            implementation.check_parameters(signature)
+
         def read_definition() -> _C.Definition:
             file, properties = _printable(implementation.place()), implementation.properties()
             # A loaded kernel is never unloaded, so a changed archive or header needs a new hash.
@@ -342,7 +374,8 @@ class Library:
             has_wheel = prebuilt.kernel_folder(self.name, self._cxx.folder).is_dir()
             may_be_prebuilt = has_wheel or not implementation.is_source
             edits.watch(definition, implementation.files(), may_be_prebuilt, redefine)
-            if isinstance(implementation, HandwrittenKernel) and not aten:
+            takes_views = not aten and not any(tensor.list for tensor in signature.inputs)
+            if isinstance(implementation, HandwrittenKernel) and takes_views:
                 watched = dataclasses.replace(implementation, is_inspected=True)
                 record_of(definition).inspected = lambda: define_twin(definition, watched)
 

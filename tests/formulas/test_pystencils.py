@@ -175,7 +175,6 @@ def unsupported():
         ({b.center: 1.0}, "read no field"),
         ({b.center: a.center + ps.z_}, "an axis that the fields do not have"),
         ([ps.AddReductionAssignment(total, a.center)], "AddReductionAssignment"),
-        (ps.flow.block(lambda equations: equations.let.__setitem__(t, 1)), "EquationsBlock"),
         ("b = a", "str is not supported"),
     ]
 
@@ -209,3 +208,51 @@ def test_a_sweep_in_place_warns_that_it_reads_old_values():
     u = ps.fields("u: [1d]")
     with pytest.warns(UserWarning, match="Jacobi"):
         lib.assignments("sweep", ps.Assignment(u[0], u[-1] + u[1]))
+
+
+def nonlinear_step():
+    u, kappa, result = ps.fields("u(2), kappa, result: float64[2d]")
+    flux, dt = sp.symbols("flux dt")
+    return [
+        ps.Assignment(flux, sp.Abs(u[1, 0](0) - 0.5) * kappa[0, -1] + sp.Max(u[0, 1](1), 0.5)),
+        ps.Assignment(result.center, u.center(0) + dt * sp.sin(flux) * ps.tcast.auto(ps.x_)),
+    ]
+
+
+def test_the_backward_as_assignments_agrees_with_the_derived_gradient():
+    inputs = {"kappa": doubles(9, 11), "u": doubles(9, 11, 2)}
+    seed = torch.nn.functional.pad(torch.randn(3, 5, dtype=torch.float64), (3, 3, 3, 3))
+    step = lib.assignments("nonlinear_step", nonlinear_step())
+    expected = torch.autograd.grad(step(**inputs, dt=0.3), [*inputs.values()], seed)
+    found = {f"grad_{name}": torch.zeros_like(tensor) for name, tensor in inputs.items()}
+    backward = to.backward_assignments(nonlinear_step())
+    run_pystencils(backward, **inputs, **found, grad_out_result=seed, dt=0.3)
+    torch.testing.assert_close(tuple(found.values()), expected)
+
+
+def test_a_kernel_that_pystencils_made_runs_as_it_is():
+    kernel = ps.create_kernel(nonlinear_step())
+    step = lib.pystencils_kernel("made_by_pystencils", kernel.compile(), outputs=["result"])
+    inputs = {"kappa": doubles(11, 9).t(), "u": doubles(9, 11, 2), "dt": 0.3}
+    expected = torch.zeros(9, 11, dtype=torch.float64)
+    run_pystencils(nonlinear_step(), result=expected, **inputs)
+    torch.testing.assert_close(step(**inputs), expected)
+    with pytest.raises(RuntimeError, match="must agree"):
+        step(doubles(9, 10), doubles(9, 11, 2), 0.3)
+
+
+def test_a_wrapped_kernel_sweeps_in_place_and_keeps_to_its_declaration():
+    u = ps.fields("u: float64[1d]")
+    kernel = ps.create_kernel(
+        ps.Assignment(u[0], u[-1] + u[0]), ps.CreateKernelConfig(skip_independence_check=True)
+    )
+    values = torch.ones(5, dtype=torch.float64)
+    lib.pystencils_kernel("running_sum", kernel, mutates=[u])(values)
+    assert values.tolist() == [1, 2, 3, 4, 1]
+
+    x, y = (ps.Field.create_fixed_size(name, (3, 4), dtype="float64", layout="f") for name in "xy")
+    copy = ps.create_kernel(ps.Assignment(y.center, x.center))
+    with pytest.raises(RuntimeError, match="another memory layout of x"):
+        lib.pystencils_kernel("column_major", copy, outputs=y)(doubles(3, 4))
+    with pytest.raises(to.BuildError, match="read-only"):
+        lib.pystencils_kernel("misdeclared", copy, outputs=x)(doubles(3, 4))

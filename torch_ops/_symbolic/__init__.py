@@ -9,3 +9,13 @@ def from_sympy(expression: Any, values: Mapping[Any, Any]) -> Any:
     from .expressions import convert  # importing SymPy takes a noticeable time
 
     return convert(expression, values)
+
+
+def backward_assignments(assignments: Any) -> Any:
+    """The gradient of pystencils assignments, as an `AssignmentCollection` for pystencils to build.
+
+    It reads `grad_out_<name>` for each field written, and writes `grad_<name>` for each field read.
+    """
+    from . import adjoint
+
+    return adjoint.backward_assignments(assignments)

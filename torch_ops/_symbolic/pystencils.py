@@ -1,35 +1,30 @@
-"""Operators from pystencils assignments.
+"""`lib.assignments`: a formula from pystencils assignments."""
 
-Objects are told apart by their attributes and class names, which hold across releases of pystencils
-while its modules move. So nothing here imports it.
-"""
-
-import enum
 import inspect
 import itertools
-import keyword
 import math
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
-from sympy.codegen.ast import Assignment, AugmentedAssignment
 
 from .._core.origin import users_frame
 from .._formula import language as to
 from .._formula.values import Value, operate
+from .assignments import (
+    COUNTER,
+    Access,
+    Field,
+    access_of,
+    by_name,
+    dtype_name,
+    equations_of,
+    identifier,
+    leaves,
+    python_type,
+)
 from .expressions import Conversion, Converter
-
-_COUNTER = re.compile(r"ctr_(\d+)")
-_ARITHMETIC = {
-    "+": lambda a, b: a + b,
-    "-": lambda a, b: a - b,
-    "*": lambda a, b: a * b,
-    "/": lambda a, b: a / b,
-}
 
 
 def _truncated_quotient(a: Any, b: Any) -> Value:
@@ -37,6 +32,7 @@ def _truncated_quotient(a: Any, b: Any) -> Value:
 
 
 _FUNCTIONS: dict[str, Conversion] = {
+    "AutoCast": lambda value: value,  # to its context's type, as our arithmetic does by itself
     "fast_division": lambda a, b: operate("div", a, b),
     "fast_sqrt": to.sqrt,
     "fast_inv_sqrt": to.rsqrt,
@@ -51,141 +47,39 @@ _FUNCTIONS: dict[str, Conversion] = {
 }
 
 
-def _dtype_name(dtype: Any) -> str:
-    """PyTorch's name for a pystencils type; empty for the type that a kernel chooses."""
-    if dtype is None:
-        return ""
-    if isinstance(dtype, enum.Enum):
-        return "int64" if dtype.name == "INDEX_TYPE" else ""
-    name = str(getattr(dtype, "numpy_dtype", None))
-    if not re.fullmatch(r"bool|uint8|(int|float)\d+", name):
-        raise ValueError(f"the pystencils type {dtype} is not supported")
-    return name
-
-
-def _python_type(dtype_name: str) -> type:
-    return bool if dtype_name == "bool" else int if "int" in dtype_name else float
-
-
-def _cast(value: Any, dtype_name: str) -> Value:
-    return operate({bool: "bool", int: "long", float: "float"}[_python_type(dtype_name)], value)
-
-
-@dataclass(frozen=True)
-class _Field:
-    name: str
-    dtype: str
-    grid: tuple[Any, ...]  # numbers, symbols or None
-    components: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class _Access:
-    field: _Field
-    offsets: tuple[Any, ...]
-    component: tuple[Any, ...]
-
-
-def _access(expression: Any) -> _Access | None:
-    """`expression` as a read or write of a field, if it is one."""
-    if not hasattr(expression, "field") or not hasattr(expression, "offsets"):
-        return None
-    field = expression.field
-    kind = field.field_type.name if hasattr(field, "field_type") else type(field).__name__
-    if kind == "TensorField":
-        grid, components = (None,) * field.spatial_rank, field.tensor_shape
-        component = expression.indices
-    elif kind == "GENERIC" and not expression.is_absolute_access:
-        grid, components, component = field.spatial_shape, field.index_shape, expression.index
-    else:
-        what = "absolute accesses" if kind == "GENERIC" else f"fields of kind {kind}"
-        raise ValueError(f"{what} are not supported, in {expression}")
-    if not all(sympy.sympify(size).is_Integer for size in components):
-        raise ValueError(f"the index dimensions of the field {field.name} need fixed sizes")
-    return _Access(
-        _Field(field.name, _dtype_name(field.dtype), tuple(grid), tuple(map(int, components))),
-        tuple(map(sympy.sympify, expression.offsets)),
-        tuple(map(sympy.sympify, component)),
-    )
-
-
-def _equations(assignments: Any) -> Iterator[tuple[Any, Any]]:
-    """Each left side, as an access or a symbol, with its right side."""
-    if isinstance(assignments, Mapping):
-        pairs = [(left, sympy.sympify(right, strict=True)) for left, right in assignments.items()]
-    elif isinstance(assignments, Assignment):
-        pairs = [(assignments.lhs, assignments.rhs)]
-    elif isinstance(assignments, AugmentedAssignment) and assignments.binop in _ARITHMETIC:
-        left, right = assignments.args
-        pairs = [(left, _ARITHMETIC[assignments.binop](left, right))]
-    elif isinstance(assignments, (list, tuple)) or hasattr(assignments, "all_assignments"):
-        for item in getattr(assignments, "all_assignments", assignments):
-            yield from _equations(item)
-        return
-    else:
-        raise TypeError(
-            f"{type(assignments).__name__} is not supported: expected pystencils assignments, "
-            "a list or dict of them, or an AssignmentCollection"
-        )
-    for left, right in pairs:
-        if _access(left) is None and not isinstance(left, sympy.Symbol):
-            raise ValueError(f"only a field or a symbol can be assigned to, got {left}")
-        yield _access(left) or left, right
-
-
-def _leaves(expression: Any) -> Iterator[Any]:
-    """The accesses and symbols that `expression` reads."""
-    if access := _access(expression):
-        yield access
-        parts = (*access.offsets, *access.component)
-    elif isinstance(expression, sympy.Symbol):
-        yield expression
-        parts = ()
-    else:
-        parts = expression.args
-    for part in parts:
-        if isinstance(part, sympy.Basic):
-            yield from _leaves(part)
-
-
-def _identifier(name: str) -> str:
-    name = re.sub(r"\W+", "_", name).strip("_") if not name.isidentifier() else name
-    return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"x{name}"
-
-
-def _by_name(things: Any) -> list[Any]:
-    return sorted(set(things), key=lambda thing: thing.name)
+def _cast(value: Any, dtype: str) -> Value:
+    return operate({bool: "bool", int: "long", float: "float"}[python_type(dtype)], value)
 
 
 class _Kernel:
     """What the assignments read and write."""
 
     def __init__(self, assignments: Any, tensors: Iterable[Any]) -> None:
-        self.equations = list(_equations(assignments))
+        self.equations = list(equations_of(assignments))
         assigned: dict[Any, None] = {}
         free: list[Any] = []
         for left, right in self.equations:
-            free += [leaf for leaf in _leaves(right) if leaf not in assigned]
+            free += [leaf for leaf in leaves(right) if leaf not in assigned]
             assigned[left] = None
         for symbol in free:
-            if symbol in assigned and not isinstance(symbol, _Access):
+            if symbol in assigned and not isinstance(symbol, Access):
                 raise ValueError(f"{symbol} is used before it is assigned: reorder the assignments")
-        self.writes = [left for left in assigned if isinstance(left, _Access)]
+        self.writes = [left for left in assigned if isinstance(left, Access)]
         if not self.writes:
             raise ValueError("the assignments write no field, so the operator would have no output")
-        self.inputs = _by_name(leaf.field for leaf in free if isinstance(leaf, _Access))
-        self.outputs = _by_name(write.field for write in self.writes)
-        self.fields = _by_name(self.inputs + self.outputs)
+        self.inputs = by_name(leaf.field for leaf in free if isinstance(leaf, Access))
+        self.outputs = by_name(write.field for write in self.writes)
+        self.fields = by_name(self.inputs + self.outputs)
         self.grid = self._common_grid()
         if None in self.grid and not self.inputs:
             raise ValueError("the assignments read no field, so their fields need a fixed shape")
         self.size_axes = {size: axis for f in self.fields for axis, size in enumerate(f.grid)}
-        self.attributes = _by_name(
+        self.attributes = by_name(
             leaf
             for leaf in free
-            if not isinstance(leaf, _Access)
+            if not isinstance(leaf, Access)
             and leaf not in self.size_axes
-            and not _COUNTER.fullmatch(leaf.name)
+            and not COUNTER.fullmatch(leaf.name)
         )
         listed = [tensors] if isinstance(tensors, (str, sympy.Symbol)) else tensors
         self.tensors = {str(getattr(symbol, "name", symbol)) for symbol in listed}
@@ -193,9 +87,9 @@ class _Kernel:
             names = ", ".join(symbol.name for symbol in self.attributes) or "none"
             raise ValueError(f"tensors= names {unknown.pop()!r}, but the free symbols are {names}")
         self._check_writes()
-        self._warn_of_sweeps([leaf for leaf in free if isinstance(leaf, _Access)])
+        self._warn_of_sweeps([leaf for leaf in free if isinstance(leaf, Access)])
 
-    def _warn_of_sweeps(self, reads: list[_Access]) -> None:
+    def _warn_of_sweeps(self, reads: list[Access]) -> None:
         for read, write in itertools.product(reads, self.writes):
             is_fixed = all(index.is_Integer for index in read.component)
             may_meet = read.field == write.field and (
@@ -213,13 +107,27 @@ class _Kernel:
                 )
                 return
 
+    def margin(self, field: Field) -> int:
+        """How much longer than the common grid the field is, along each axis."""
+        has_cells = any(other.placement == "CELLS" for other in self.fields)
+        return int(has_cells and field.placement == "VERTICES")
+
     def _common_grid(self) -> list[int | None]:
         if len({len(field.grid) for field in self.fields}) > 1:
             ranks = ", ".join(f"{field.name} has {len(field.grid)}" for field in self.fields)
             raise ValueError(f"all fields need the same number of spatial dimensions, but {ranks}")
+        if len({field.placement for field in self.fields}) > 2:
+            loose = next(field.name for field in self.fields if not field.placement)
+            raise ValueError(
+                f"some fields are on cells and some on vertices, so {loose} must be too"
+            )
         grid = []
         for sizes in zip(*(field.grid for field in self.fields)):
-            fixed = {int(size) for size in sizes if size is not None and sympy.S(size).is_Integer}
+            fixed = {
+                int(size) - self.margin(field)
+                for size, field in zip(sizes, self.fields)
+                if size is not None and sympy.S(size).is_Integer
+            }
             if len(fixed) > 1:
                 shapes = ", ".join(f"{field.name} has {field.grid}" for field in self.fields)
                 raise ValueError(f"all fields need the same spatial shape, but {shapes}")
@@ -237,14 +145,14 @@ class _Kernel:
 
     def signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [inspect.Parameter(_identifier(field.name), kind) for field in self.inputs]
+        parameters = [inspect.Parameter(identifier(field.name), kind) for field in self.inputs]
         for symbol in self.attributes:
-            dtype = _dtype_name(getattr(symbol, "dtype", None))
-            annotation = int if symbol.is_integer and not dtype else _python_type(dtype)
+            dtype = dtype_name(getattr(symbol, "dtype", None))
+            annotation = int if symbol.is_integer and not dtype else python_type(dtype)
             if symbol.name in self.tensors:
                 annotation = inspect.Parameter.empty
             parameters.append(
-                inspect.Parameter(_identifier(symbol.name), kind, annotation=annotation)
+                inspect.Parameter(identifier(symbol.name), kind, annotation=annotation)
             )
         return inspect.Signature(parameters)  # raises ValueError for two of one name
 
@@ -254,10 +162,12 @@ class _Kernel:
             stem += "_"
         grid = [f"{stem}{axis}" if size is None else size for axis, size in enumerate(self.grid)]
         batch = ["..."] if self.inputs else []
-        inputs, outputs = (
-            [f"{f.dtype}[{', '.join(map(str, [*batch, *grid, *f.components]))}]" for f in side]
-            for side in (self.inputs, self.outputs)
-        )
+
+        def shape(field: Field) -> str:
+            sizes = [f"{size} + 1" for size in grid] if self.margin(field) else grid
+            return f"{field.dtype}[{', '.join(map(str, [*batch, *sizes, *field.components]))}]"
+
+        inputs, outputs = [*map(shape, self.inputs)], [*map(shape, self.outputs)]
         inputs += [f"[{''.join(batch)}]"] * len(self.tensors)
         return f"{', '.join(inputs)} -> {', '.join(outputs)}"
 
@@ -268,32 +178,32 @@ class _Cell(Converter):
     def __init__(self, formula: "_Formula", point: tuple[Value, ...]) -> None:
         super().__init__(formula.symbols)
         self.tensors, self.point = formula.tensors, point
-        self.written: dict[_Access, Any] = {}
+        self.written: dict[Access, Any] = {}
         symbols = dict(formula.symbols)
         for left, right in formula.kernel.equations:
             value = self(right)
-            if isinstance(left, _Access):
+            if isinstance(left, Access):
                 self.written[left] = _cast(value, left.field.dtype)
             else:
                 typed = hasattr(left, "dtype")
-                symbols[left] = _cast(value, _dtype_name(left.dtype)) if typed else value
+                symbols[left] = _cast(value, dtype_name(left.dtype)) if typed else value
             self.known = dict(symbols)
 
     def convert(self, expression: Any) -> Any:
         name = type(expression).__name__
-        if access := _access(expression):
+        if access := access_of(expression):
             return self.written[access] if access in self.written else self.read(access)
-        if isinstance(expression, sympy.Symbol) and (match := _COUNTER.fullmatch(expression.name)):
+        if isinstance(expression, sympy.Symbol) and (match := COUNTER.fullmatch(expression.name)):
             if int(match[1]) >= len(self.point):
                 raise ValueError(f"{expression} counts along an axis that the fields do not have")
             return self.point[int(match[1])]
         if name in ("TypeCast", "CastFunc", "BoolCast", "BooleanCastFunc"):
-            return _cast(self(expression.args[0]), _dtype_name(expression.dtype))
+            return _cast(self(expression.args[0]), dtype_name(expression.dtype))
         if name in _FUNCTIONS:
             return _FUNCTIONS[name](*map(self, expression.args))
         return super().convert(expression)
 
-    def read(self, access: _Access) -> Value:
+    def read(self, access: Access) -> Value:
         cell = [index + self(offset) for index, offset in zip(self.point, access.offsets)]
         return self.tensors[access.field][(*cell, *map(self, access.component))]
 
@@ -305,18 +215,23 @@ class _Formula:
         self.kernel, self.boundary = kernel, boundary
         self.tensors = dict(zip(kernel.inputs, arguments))
         self.grid: Any = arguments[0].shape[: len(kernel.grid)] if kernel.inputs else kernel.grid
+        if kernel.inputs and kernel.margin(kernel.inputs[0]):
+            self.grid = tuple(size - 1 for size in arguments[0].shape[: len(kernel.grid)])
         self.symbols = dict(zip(kernel.attributes, arguments[len(kernel.inputs) :]))
         for size, axis in kernel.size_axes.items():
             if isinstance(size, sympy.Symbol):
                 self.symbols[size] = self.grid[axis]
 
-    def moved(self, write: _Access, point: tuple[Value, ...]) -> Value:
+    def moved(self, write: Access, point: tuple[Value, ...]) -> Value:
         """What a write at an offset leaves at `point`."""
         rule = _rule_for(self.boundary, write.field, len(self.grid))
-        source = to.stage(self.grid, lambda *p: _Cell(self, p).written[write], rule)
+        grid = (
+            tuple(size + 1 for size in self.grid) if self.kernel.margin(write.field) else self.grid
+        )
+        source = to.stage(grid, lambda *p: _Cell(self, p).written[write], rule)
         return source[tuple(index - int(offset) for index, offset in zip(point, write.offsets))]
 
-    def element(self, field: _Field, indices: tuple[Value, ...]) -> Any:
+    def element(self, field: Field, indices: tuple[Value, ...]) -> Any:
         point, component = indices[: len(self.grid)], indices[len(self.grid) :]
         written = _Cell(self, point).written
         writes = [write for write in self.kernel.writes if write.field == field]
@@ -333,7 +248,7 @@ class _Formula:
         return result
 
 
-def _rule_for(boundary: Any, field: _Field, rank: int) -> Any:
+def _rule_for(boundary: Any, field: Field, rank: int) -> Any:
     """The boundary of `field` on its first `rank` axes. Its index dimensions have none."""
     rule = boundary.get(field.name) if isinstance(boundary, Mapping) else boundary
     rules = tuple(rule) if isinstance(rule, (tuple, list)) else (rule,) * len(field.grid)
@@ -360,7 +275,7 @@ def define(
 
     formula.__signature__ = kernel.signature()  # type: ignore[attr-defined]
     rules = {
-        _identifier(f.name): _rule_for(boundary, f, len(f.grid) + len(f.components))
+        identifier(f.name): _rule_for(boundary, f, len(f.grid) + len(f.components))
         for f in kernel.inputs
     }
     return library.formula(kernel.shapes(), boundary=rules, name=name, layout=layout)(formula)
