@@ -1,4 +1,4 @@
-"""The Python of the pages whose examples need files or names that the page leaves to its reader."""
+"""The examples of the pages that need files or names that the page leaves to its reader."""
 
 import re
 import runpy
@@ -11,6 +11,7 @@ import torch
 
 import torch_ops as to
 from tests.formulas.test_manual import DOCS, RUN_AS_THEY_ARE, script_of
+from torch_ops.__main__ import main
 
 RUN_HERE = ["kernels", "numpy", "tensorflow", "pytorch", "architecture", "packaging", "builds"]
 ADD = """
@@ -21,6 +22,10 @@ extern "C" int CustomAdd(int, void** at, int*, int64_t** shapes, const char**, v
   return 0;
 }
 """
+
+
+def blocks_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
 @pytest.fixture
@@ -40,15 +45,38 @@ def test_no_page_is_left_out():
 
 
 def test_kernels(run, tmp_path):
-    relu = re.search(r"```cpp\n(.*?)```", (DOCS / "kernels.md").read_text(), re.S)[1]
-    (tmp_path / "relu.cpp").write_text(relu)
+    (tmp_path / "relu.cpp").write_text(blocks_of("kernels.md", "cpp")[0])
     shutil.copy(DOCS.parent / "examples/relu/relu.cu", tmp_path)
     compile_add = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", "add.so"]
     subprocess.run(compile_add, input=ADD, text=True, check=True)
-    names, x = run("kernels", torch=torch, Tensor=torch.Tensor), torch.tensor([-1.0, 2.0])
+    names, x = run("kernels"), torch.tensor([-1.0, 2.0])
     assert names["relu"](x).tolist() == [0, 2] and names["add"](x, x).tolist() == [-2, 4]
     with pytest.raises(RuntimeError, match="float64"):
         names["add"](x.double(), x.double())
+    names["sgd"]([x], [torch.ones(2)], 0.5)
+    assert x.tolist() == [-1.5, 1.5]
+
+
+def test_the_cuda_launcher_and_the_foreign_prototype_compile(nvcc, tmp_path):
+    _, launcher, prototype = blocks_of("kernels.md", "cpp")
+    before = """
+        #include <torch_ops/kernel.h>
+        using torch_ops::View;
+        template <class T>
+        __global__ void relu_kernel(View<const T, 1>, View<T, 1>) {}
+    """
+    use = "auto* used = &relu<float>;"
+    (tmp_path / "page.cu").write_text("\n".join([before, launcher, use, prototype, ADD]))
+    command = [nvcc, "-std=c++17", f"-I{to.include_path()}", "-c", "page.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_the_commands_of_the_package_run(empty_cache):
+    script = "".join(block for page in DOCS.glob("*.md") for block in blocks_of(page, "sh"))
+    commands = {*re.findall(r"^python -m torch_ops ([\w ]+?) *(?:#|$)", script, re.M)}
+    assert "doctor" in commands
+    for command in commands:
+        assert main(command.split()) == 0
 
 
 def test_numpy(run):

@@ -49,10 +49,15 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-if __name__ == "__main__":
+def run() -> None:
+    """The command `torch-ops`. Unlike `python -m`, it imports nothing from the current folder."""
     try:
         sys.exit(main(sys.argv[1:]))
     except BuildError as error:
         sys.exit(f"error: {error}")
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+if __name__ == "__main__":
+    run()

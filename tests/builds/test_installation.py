@@ -86,6 +86,24 @@ def test_the_runtime_is_loaded_at_the_first_use_of_a_name_that_needs_it(run_pyth
     """)
 
 
+@pytest.mark.parametrize("sees_users_folder", [True, False])
+def test_the_build_takes_a_pytorch_from_outside_the_environment(tmp_path, sees_users_folder):
+    options = ["--system-site-packages"] * sees_users_folder
+    succeed(sys.executable, "-m", "venv", "--without-pip", *options, "venv", cwd=tmp_path)
+    code = f"""if True:
+        import pathlib, site, sys, types
+        record = pathlib.Path(site.getusersitepackages(), "torch-2.13.0.dist-info")
+        record.mkdir(parents=True)
+        (record / "METADATA").write_text("Name: torch\\nVersion: 2.13.0")
+        sys.modules["setuptools.build_meta"] = types.ModuleType("absent")
+        sys.path.insert(0, {str(ROOT / "tools")!r})
+        import build_backend
+        print(build_backend.get_requires_for_build_wheel())
+    """
+    found = succeed("venv/bin/python", "-c", code, cwd=tmp_path, PYTHONUSERBASE=str(tmp_path))
+    assert (found.stdout == "[]\n") == sees_users_folder
+
+
 @pytest.mark.slow
 def test_a_runtime_for_another_pytorch_is_rebuilt_once(mismatched):
     first = succeed(sys.executable, "-c", EXAMPLE, cwd=mismatched)
@@ -112,9 +130,12 @@ def test_the_readmes_example_runs_in_a_new_environment(tmp_path, empty_cache, en
     target = f"git+file://{tmp_path}/clone"
     if form != "git":
         succeed(sys.executable, "-c", HOOK.format(form), cwd=tmp_path / "clone")
-        (target,) = (tmp_path / "dist").iterdir()
+        (target,) = (file.as_uri() for file in (tmp_path / "dist").iterdir())
     python = environment / "bin/python"
-    succeed(python, *INSTALL, target, cwd=tmp_path)
+    succeed(python, *INSTALL, f"torch-ops[demo] @ {target}", cwd=tmp_path)
+    # In the clone too, the command runs the installed copy.
+    demo = succeed(environment / "bin/torch-ops", "demo", "--iterations=3", cwd=tmp_path / "clone")
+    assert (tmp_path / "clone/demo.png").exists() and "Building its runtime" not in demo.stderr
     shutil.rmtree(tmp_path / "clone")
 
     result = succeed(python, "-c", EXAMPLE, cwd=tmp_path)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from torch_ops._build import BuildError, BuildRequest, cuda, gpus, load_library, toolchain
+from torch_ops._build.library import _recipe
 from torch_ops._build.store import Store
 from torch_ops._build.templates import c_comment, c_include, c_string
 from torch_ops._build.toolchain import find_compiler, find_ninja
@@ -98,6 +99,21 @@ def test_a_gpu_that_nvcc_does_not_know_gets_ptx_or_a_remedy(nvcc, monkeypatch):
     monkeypatch.setattr(gpus, "visible_gpus", lambda: [30])
     with pytest.raises(BuildError, match=r"nvcc .* this GPU is sm_30\. It needs CUDA 1"):
         cuda.architecture_flags(nvcc, [])
+
+
+def test_pytorchs_variables_for_cuda_builds_are_followed(nvcc, monkeypatch, tmp_path):
+    (source := tmp_path / "k.cu").write_text("")
+    for name, value in {
+        "PYTORCH_NVCC": f"env {nvcc}",
+        "CUDNN_HOME": "/cudnn",
+        "CUDA_INC_PATH": "/more",
+        "TORCH_CUDA_ARCH_LIST": "8.0",
+    }.items():
+        monkeypatch.setenv(name, value)
+    compiling, linking = _recipe(BuildRequest("k", sources=[source])).steps
+    assert compiling.tool == [shutil.which("env"), nvcc]
+    assert {"/cudnn/include", "/more"} <= {*compiling.flags}
+    assert "-L/cudnn/lib64" in linking.flags
 
 
 def test_nvcc_picks_its_host_compiler_unless_the_user_has(monkeypatch):

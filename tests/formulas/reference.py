@@ -100,10 +100,10 @@ class Language:
 
     def divisor(self, value):
         """Not in the language: a trial puts it around each size that a formula divides by."""
-        if isinstance(value, int) and value == 0:
+        is_zero = value == 0
+        if torch.as_tensor(is_zero).any():
             self.faults.add(DIVISION)
-            return 1
-        return value
+        return value + is_zero
 
     def positions(self):
         """The counter of each open loop, innermost first."""

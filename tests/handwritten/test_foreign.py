@@ -193,3 +193,26 @@ def test_bad_definitions_raise_at_once(target, options, error, message):
 
     with pytest.raises(error, match=message):
         lib.foreign(target, "[...], [...] -> [...]", **options)(bad)
+
+
+def test_a_workspace_has_the_slack_that_mindspores_kernels_rely_on(tmp_path):
+    (source := tmp_path / "slack.cc").write_text("""
+        #include <cstdint>
+        #include <cstring>
+        #include "custom_aot_extra.h"
+        extern "C" int SlackInit(int*, int64_t**, const char**, AotExtra* extra) {
+          extra->SetWorkSpace({64, 64});  // in elements, where bytes are meant
+          return 0;
+        }
+        extern "C" int Slack(int, void** params, int*, int64_t**, const char**, void*, void*) {
+          memset(params[2], 0, 256);
+          memset(params[3], 1, 256);
+          *static_cast<float*>(params[1]) = memchr(params[2], 1, 256) != nullptr;
+          return 0;
+        }
+    """)
+
+    @lib.foreign(f"{source}:Slack", "[] -> []", dtypes=[torch.float32])
+    def slack(x): ...
+
+    assert slack(torch.ones(())) == 0

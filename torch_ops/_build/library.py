@@ -20,7 +20,7 @@ from .paths import include_path
 from .levels import Level, best_level
 from .ninja import Step
 from .recipe import Recipe, obtain
-from .toolchain import find_compiler, find_nvcc, is_gcc
+from .toolchain import find_compiler, find_nvcc, is_gcc, nvcc_command
 
 Loaded = TypeVar("Loaded")
 PathLike = str | os.PathLike[str]
@@ -136,7 +136,7 @@ def _recipe(request: BuildRequest) -> Recipe:
             flags += [*cuda.host_compiler_flags(compiler, cuda_cflags)]
             flags += [*cuda.architecture_flags(nvcc, cuda_cflags), *cuda_cflags]
             flags = flags_for(unit, flags)
-            steps.append(Step("compile", f"objects/{number}.cu.o", [unit], [nvcc], flags))
+            steps.append(Step("compile", f"objects/{number}.cu.o", [unit], nvcc_command(nvcc), flags))
         else:
             own = [*cflags, *request.compile_only_flags, *request.unit_flags.get(unit, ())]
             flags = flags_for(unit, ["-pipe", *shared, *host, *level, *own], unit in c_sources)

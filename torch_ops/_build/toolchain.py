@@ -24,21 +24,31 @@ def _which(name: str, extra_folders: Sequence[str] = ()) -> str | None:
     return found and os.path.abspath(found)
 
 
-def find_compiler() -> list[str]:
-    """The command that runs the C++ compiler. `CXX` may hold a wrapper, as in `ccache g++`."""
-    setting = os.environ.get("CXX", "").strip()
-    if not setting:
-        for name in ("c++", "g++", "clang++"):
-            if found := _which(name):
-                return [found]
-        raise BuildError(f"found no C++ compiler (c++, g++ or clang++) on PATH. {COMPILER_REMEDY}")
+def _command_from(variable: str, what: str, remedy: str) -> list[str]:
+    """The words of a variable that names a compiler, perhaps after a wrapper. Empty if unset."""
+    setting = os.environ.get(variable, "").strip()
     try:
         words = [setting] if _which(setting) else shlex.split(setting)
     except ValueError as error:
-        raise BuildError(f"CXX={setting!r} is not a command: {error}.") from None
-    if not _which(words[0]):
-        raise BuildError(f"found no C++ compiler {words[0]!r}, which CXX names. {COMPILER_REMEDY}")
+        raise BuildError(f"{variable}={setting!r} is not a command: {error}.") from None
+    if words and not _which(words[0]):
+        raise BuildError(f"found no {what} {words[0]!r}, which {variable} names. {remedy}")
     return [_which(word) or word for word in words]
+
+
+def nvcc_command(nvcc: str) -> list[str]:
+    """What compiles a `.cu` file. As in PyTorch, `PYTORCH_NVCC` replaces it but not its toolkit."""
+    return _command_from("PYTORCH_NVCC", "CUDA compiler", "Correct it, or unset it.") or [nvcc]
+
+
+def find_compiler() -> list[str]:
+    """The command that runs the C++ compiler. `CXX` may hold a wrapper, as in `ccache g++`."""
+    if chosen := _command_from("CXX", "C++ compiler", COMPILER_REMEDY):
+        return chosen
+    for name in ("c++", "g++", "clang++"):
+        if found := _which(name):
+            return [found]
+    raise BuildError(f"found no C++ compiler (c++, g++ or clang++) on PATH. {COMPILER_REMEDY}")
 
 
 def is_gcc(command: Sequence[str]) -> bool:

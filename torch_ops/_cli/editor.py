@@ -1,6 +1,7 @@
 """`python -m torch_ops compile-commands`: tells an editor how a library's C++ is compiled."""
 
 import json
+import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from .._library import Library
 
 
 def write_compile_commands(reference: str) -> None:
+    sys.path.append(os.getcwd())  # which the command `torch-ops` does not search
     try:
         library = pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
