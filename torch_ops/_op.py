@@ -91,6 +91,8 @@ class Op(Generic[Parameters]):
             _update(
                 record, record.definition, record.backward_operator, record.python_backward, fake
             )
+            if any(p.type.endswith("Device") for p in record.definition.signature.parameters):
+                _let_fake_choose_device(record)
         return fake
 
     def source(
@@ -165,6 +167,19 @@ def record_behind(op: object, caller: str) -> OperatorRecord:
     if not isinstance(op, Op):
         raise TypeError(f"{caller} expects an operator of a to.Library, but got {op!r}")
     return op._record
+
+
+def _let_fake_choose_device(record: OperatorRecord) -> None:
+    """The runtime calls a fake on the meta device, and PyTorch then puts its results where the
+    inputs are. Only a fake that is registered with PyTorch sees, and can name, real devices."""
+
+    def call_fake(*args: Any, **kwargs: Any) -> Any:
+        graph_caches.note_tracing(record.name)
+        if record.fake is None:
+            raise RuntimeError(record.definition.located("describe its outputs with register_fake"))
+        return record.fake(*dynamo.in_order(record.op._parameters, args, kwargs))
+
+    torch.library.register_fake(record.overload, call_fake, allow_override=True)
 
 
 def _face_of(name: str) -> Op:

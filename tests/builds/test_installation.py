@@ -127,7 +127,7 @@ def environment(tmp_path_factory):
 def test_the_readmes_example_runs_in_a_new_environment(tmp_path, empty_cache, environment, form):
     """Installs the last commit, and needs a package index for the requirements."""
     succeed("git", "clone", ROOT, "clone", cwd=tmp_path)
-    target = f"git+file://{tmp_path}/clone"
+    target = f"git+file://localhost{tmp_path}/clone"
     if form != "git":
         succeed(sys.executable, "-c", HOOK.format(form), cwd=tmp_path / "clone")
         (target,) = (file.as_uri() for file in (tmp_path / "dist").iterdir())

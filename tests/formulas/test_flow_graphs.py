@@ -67,6 +67,28 @@ def test_a_field_that_is_read_keeps_what_no_case_stores():
     torch.testing.assert_close(lib.assignments("halve", halve)(x), torch.where(x > 0.5, x / 2, x))
 
 
+def test_a_store_is_seen_after_it_but_not_by_the_conditions():
+    f, g = ps.fields("f, g: float64[1d]")
+    x = sp.Symbol("x")
+
+    @ps.flow.cases
+    def update(cases):
+        @cases.case(f.center < 0.5)
+        def small(let):
+            let.store[f.center] = f.center + 1
+            let[x] = 2 * f.center
+            let.store[g.center] = x
+
+        @cases.case(f.center > 0.75)
+        def large(let):
+            let.store[f.center] = 0
+
+    start = doubles(20)
+    expected = {"f": start.clone(), "g": torch.zeros_like(start)}
+    run_pystencils(ps.flow.tie(update), **expected)
+    torch.testing.assert_close(lib.assignments("ordered", update)(start), (*expected.values(),))
+
+
 def test_a_reduction_is_refused():
     u = ps.fields("u: float64[1d]")
 

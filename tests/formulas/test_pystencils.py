@@ -230,6 +230,24 @@ def test_the_backward_as_assignments_agrees_with_the_derived_gradient():
     torch.testing.assert_close(tuple(found.values()), expected)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v: 2 * v(1),
+        lambda v: sp.Min(sp.Max(v(1), 0.25), 0.75) + sp.Max(v(0), v(1), 0.5),
+        lambda v: ps.tcast(v(0) ** 2, "float64") * sp.floor(4 * v(1)),
+        lambda v: sp.Abs(sp.Piecewise((v(0), v(1) > 0.5), (-v(1), True)) - 0.25),
+    ],
+)
+def test_the_backward_as_assignments_of_a_field_that_is_partly_updated(make):
+    v = ps.fields("v(3): float64[1d]")
+    update, x, seed = {v(0): make(v)}, doubles(12, 3), doubles(12, 3)
+    result = to.Library("partly").assignments("update", update)(x)
+    found = torch.full_like(x, torch.nan)
+    run_pystencils(to.backward_assignments(update), v=x, grad_v=found, grad_out_v=seed)
+    torch.testing.assert_close(found, torch.autograd.grad(result, x, seed)[0])
+
+
 def test_a_kernel_that_pystencils_made_runs_as_it_is():
     kernel = ps.create_kernel(nonlinear_step())
     step = lib.pystencils_kernel("made_by_pystencils", kernel.compile(), outputs=["result"])
@@ -249,10 +267,12 @@ def test_a_wrapped_kernel_sweeps_in_place_and_keeps_to_its_declaration():
     values = torch.ones(5, dtype=torch.float64)
     lib.pystencils_kernel("running_sum", kernel, mutates=[u])(values)
     assert values.tolist() == [1, 2, 3, 4, 1]
+    with pytest.raises(ValueError, match=r"reads u.*mutates="):
+        lib.pystencils_kernel("running_sum", kernel, outputs=[u])
 
     x, y = (ps.Field.create_fixed_size(name, (3, 4), dtype="float64", layout="f") for name in "xy")
     copy = ps.create_kernel(ps.Assignment(y.center, x.center))
     with pytest.raises(RuntimeError, match="another memory layout of x"):
         lib.pystencils_kernel("column_major", copy, outputs=y)(doubles(3, 4))
     with pytest.raises(to.BuildError, match="read-only"):
-        lib.pystencils_kernel("misdeclared", copy, outputs=x)(doubles(3, 4))
+        lib.pystencils_kernel("misdeclared", copy, mutates=x)(*doubles(2, 3, 4).detach())

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 
 import torch_ops as to
 
@@ -96,7 +97,7 @@ def convert(
 
 @convert.register_fake
 def _(x, dtype, device, via, stop, fault):
-    return torch.empty_like(x, dtype=dtype)
+    return torch.empty_like(x, dtype=dtype, device=device)
 
 
 @convert.register_backward
@@ -147,6 +148,8 @@ def test_dtypes_and_devices_reach_the_kernel_the_fake_and_the_backward(prepare):
     assert x.grad.tolist() == [1, 1]
     assert torch.ops.kinds_with_aten.convert(x).dtype == torch.float64
     assert convert(x.detach(), torch.int8, "meta").is_meta
+    with FakeTensorMode():
+        assert convert(torch.ones(2), device="meta").is_meta
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,22 @@ lib = to.Library(
         }
       }
     }
+
+    void shared_dots(Views<const double> a, View<const double, 1> b, Views<double, 0> out) {
+      for (size_t k = 0; k < a.size(); ++k) {
+        for (int64_t i = 0; i < b.size(0); ++i) out[k]() += a[k](i) * b(i);
+      }
+    }
+
+    void shared_dots_backward(Views<const double> a, View<const double, 1> b,
+                              Views<const double, 0> seed, Views<double> of_a, Views<double> of_b) {
+      for (size_t k = 0; k < a.size(); ++k) {
+        for (int64_t i = 0; i < b.size(0); ++i) {
+          of_a[k](i) = seed[k]() * b(i);
+          of_b[k](i) = seed[k]() * a[k](i);
+        }
+      }
+    }
     """,
 )
 
@@ -114,6 +130,21 @@ def test_slices_of_one_buffer_do_not_overlap():
     flat = torch.arange(4000.0, dtype=torch.float64)
     sgd(flat[:2000].split(2), flat[2000:].split(2), 1.0)
     assert flat[:2000].eq(-2000).all()
+    matrix = torch.zeros(2, 3, dtype=torch.float64)
+    sgd(matrix.unbind(1), [matrix.new_ones(2)] * 3, 1.0)
+    assert matrix.eq(-1).all()
+
+
+def test_a_shared_tensor_gets_the_gradients_of_all_positions():
+    @lib.kernel("[n], [n] -> []", function="shared_dots")
+    def weigh(a: list[Tensor], b): ...
+
+    @lib.kernel("[n], [n], [] -> [n], [n]", function="shared_dots_backward")
+    def weigh_backward(a: list[Tensor], b, grad_out: list[Tensor]): ...
+
+    weigh.register_backward(weigh_backward)
+    inputs = randoms((3,), (3,), (3,), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda b, *a: (*weigh(a, b),), inputs)
 
 
 def test_bad_lists_raise_and_change_nothing():
@@ -124,6 +155,7 @@ def test_bad_lists_raise_and_change_nothing():
         ([x, y.float()], [x, y.float()], "one call for each dtype"),
         ([x, x], [y, y], "written again"),
         ([x[:3], x[1:]], [y[:3], y[:3]], "partly overlaps"),
+        ([x.view(2, 2)[:, 0], x[2:]], [y[:2], y[:2]], "partly overlaps"),
         ([x, y.clone().requires_grad_()], [y, y], "under torch.no_grad"),
     ]:
         with pytest.raises(RuntimeError, match=words):

@@ -13,7 +13,7 @@ def is_flow_graph(thing: Any) -> bool:
 
 
 def flatten(graph: Any) -> list[tuple[Any, Any]]:
-    """Each left side with its right side. The stores come last."""
+    """Each left side with its right side, in the order in which they run."""
     if not hasattr(graph, "bottom") and not hasattr(graph, "predecessors"):
         graph = graph.graph  # of an Operator
     if not hasattr(graph, "bottom"):
@@ -22,15 +22,15 @@ def flatten(graph: Any) -> list[tuple[Any, Any]]:
         graph = tie(graph)
     flat = _Flattener(graph)
     flat.graph(graph, {}, sympy.true)
-    return [*flat.definitions, *flat.stores.items()]
+    return flat.equations
 
 
 class _Flattener:
     def __init__(self, graph: Any) -> None:
         self.fields_read = graph.fields_read
         self.names = {symbol.name for symbol in graph.free_symbols}
-        self.definitions: list[tuple[Any, Any]] = []
-        self.stores: dict[Any, Any] = {}
+        self.equations: list[tuple[Any, Any]] = []
+        self.stored: set[Any] = set()
 
     def graph(self, graph: Any, outer: Scope, guard: Any) -> Scope:
         """Returns what it exports. Its stores happen only where `guard` holds."""
@@ -57,9 +57,13 @@ class _Flattener:
         raise ValueError(f"a flow graph's {kind} is not supported")
 
     def _cases(self, node: Any, scope: Scope, guard: Any) -> Scope:
+        # All are evaluated first, since a branch may store to a field that they read.
+        conditions = [
+            test if test is sympy.true else self._define(sympy.Symbol("case"), test.xreplace(scope))
+            for test in node.conditions
+        ]
         branches = []
-        for condition, graph in node.branches:
-            condition = condition.xreplace(scope)
+        for condition, graph in zip(conditions, node.subgraphs):
             branches.append((self.graph(graph, scope, guard & condition), condition))
             guard &= ~condition
         return {
@@ -78,9 +82,10 @@ class _Flattener:
         if kind in ("Let", "Export"):
             scope[left] = self._define(left, value)
         elif kind == "Store" and hasattr(left, "field"):
-            untouched = left if left.field in self.fields_read else sympy.S.Zero
-            otherwise = self.stores.get(left, untouched)
-            self.stores[left] = sympy.Piecewise((value, guard), (otherwise, True))
+            has_value = left.field in self.fields_read or left in self.stored
+            otherwise = left if has_value else sympy.S.Zero
+            self.equations.append((left, sympy.Piecewise((value, guard), (otherwise, True))))
+            self.stored.add(left)
         else:
             raise ValueError(f"a flow graph's {kind} of {left} is not supported")
 
@@ -94,5 +99,5 @@ class _Flattener:
             symbol = (
                 type(symbol)(name, symbol.dtype) if hasattr(symbol, "dtype") else sympy.Symbol(name)
             )
-        self.definitions.append((symbol, value))
+        self.equations.append((symbol, value))
         return symbol

@@ -1,6 +1,7 @@
 """`lib.pystencils_kernel`: the C that pystencils has generated, as a hand-written kernel."""
 
 import inspect
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,14 @@ def _shape(field: Any, dtype: str) -> str:
     return f"{dtype}[{', '.join(map(str, [*grid, *field.index_shape]))}]"
 
 
+def _is_read(pointer: str, body: str) -> bool:
+    """Whether the C names it anywhere but as the target of a store."""
+    stores = re.findall(
+        rf"^\s*(?:{pointer}\[[^=]*\] = |\w*store\w*\([^,]*\b{pointer}\b)", body, re.M
+    )
+    return len(re.findall(rf"\b{pointer}\b", body)) > len(stores)
+
+
 def wrap(name: str, kernel: Any, outputs: Any, mutates: Any) -> Wrapping:
     kernel = getattr(kernel, "kernel", kernel)  # of a compiled one
     if not hasattr(kernel, "get_c_code") or not kernel.target.is_cpu():
@@ -55,6 +64,8 @@ def wrap(name: str, kernel: Any, outputs: Any, mutates: Any) -> Wrapping:
     made, mutated = _names(outputs, [*fields], "outputs"), _names(mutates, [*fields], "mutates")
     inputs = [field for field in fields if field not in made]
 
+    text = kernel.get_c_code()
+    body = text[text.index("{") :]
     dtypes: dict[str, str] = {}
     values: list[dict[str, str]] = []
     scalars = []
@@ -63,6 +74,11 @@ def wrap(name: str, kernel: Any, outputs: Any, mutates: Any) -> Wrapping:
         kind = type(role).__name__
         if kind == "FieldBasePtr":
             dtypes[role.field.name] = dtype_name(parameter.dtype.base_type)
+            if role.field.name in made and _is_read(parameter.name, body):
+                raise ValueError(
+                    f"the kernel reads {role.field.name}, but an output starts as zeros: "
+                    "list it in mutates="
+                )
         if kind in ("FieldBasePtr", "FieldShape", "FieldStride"):
             reader = {"FieldBasePtr": "data", "FieldShape": "size", "FieldStride": "stride"}[kind]
             call = f"{reader}({getattr(role, 'coordinate', '')})"
@@ -80,7 +96,6 @@ def wrap(name: str, kernel: Any, outputs: Any, mutates: Any) -> Wrapping:
             "fixed_strides": [(axis, stride) for axis, stride in strides if _is_fixed(stride)],
         }
 
-    text = kernel.get_c_code()
     code = render(
         "pystencils_kernel.cpp.jinja",
         function=name,
@@ -89,7 +104,7 @@ def wrap(name: str, kernel: Any, outputs: Any, mutates: Any) -> Wrapping:
         scalars=[{"name": s.name, "type": element_type(dtype_name(s.dtype))} for s in scalars],
         outputs=[*map(view, made)],
         values=values,
-        body=text[text.index("{") :],
+        body=body,
     )
     kind_of_parameter = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(identifier(field), kind_of_parameter) for field in inputs]

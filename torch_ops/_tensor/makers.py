@@ -123,7 +123,9 @@ def linspace(start: X, end: X, steps: Any, **options: Any) -> X:
 
 @row("torch.logspace")
 def logspace(start: X, end: X, steps: Any, base: X = 10.0, **options: Any) -> X:
-    return like(base ** linspace(start, end, steps), _model(options, 0.0))
+    model = _model(options, 0.0)
+    start, end = (like(x, model) if kind(model) == "long" else x for x in (start, end))
+    return like(base ** linspace(start, end, steps), model)
 
 
 @row("torch.eye")

@@ -1,6 +1,7 @@
 #include "hosts/torch/overlaps.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
@@ -45,6 +46,23 @@ void for_each_meeting(const TensorLists& inputs, const Visit& visit) {
   }
 }
 
+// For tensors with gaps, of which PyTorch cannot tell: marks the bytes of one, and looks at the
+// other's.
+bool share_a_byte(const TensorLists& inputs, const Extent& a, const Extent& b) {
+  const uintptr_t begin = std::min(a.begin, b.begin), end = std::max(a.end, b.end);
+  const at::Tensor marks = at::zeros({static_cast<int64_t>(end - begin)}, at::kBool);
+  const auto bytes_of = [&](const Extent& extent) {
+    const at::Tensor& tensor = inputs.flat[extent.flat];
+    std::vector<int64_t> sizes = tensor.sizes().vec(), strides = tensor.strides().vec();
+    for (int64_t& stride : strides) stride *= tensor.element_size();
+    sizes.push_back(tensor.element_size());
+    strides.push_back(1);
+    return marks.as_strided(sizes, strides, static_cast<int64_t>(extent.begin - begin));
+  };
+  bytes_of(a).fill_(true);
+  return bytes_of(b).any().item<bool>();
+}
+
 }  // namespace
 
 void check_overlaps(const Call& call) {
@@ -70,13 +88,21 @@ void check_overlaps(const Call& call) {
     if (!is_written(written.input)) return;
     const at::Tensor &tensor = call.inputs.flat[written.flat],
                      &rival = call.inputs.flat[other.flat];
+    if (!tensor.is_alias_of(rival)) return;
     const at::MemOverlapStatus status = at::get_overlap_status(tensor, rival);
     const std::string& name = specs[other.input]->name;
-    if (status == at::MemOverlapStatus::Partial)
-      refuse(written.input, "partly overlaps '" + name + "'");
-    if (specs[written.input]->list && is_written(other.input) && written.begin == other.begin &&
-        tensor.is_alias_of(rival)) {
+    const bool are_both_mutated = specs[written.input]->mutated && specs[other.input]->mutated;
+    const bool is_same = status == at::MemOverlapStatus::Full ||
+                         (written.begin == other.begin && tensor.sizes() == rival.sizes() &&
+                          tensor.strides() == rival.strides());
+    if (is_same && are_both_mutated && specs[written.input]->list) {
       refuse(written.input, "one of its tensors is written again as part of '" + name + "'");
+    }
+    const bool needs_a_look = status == at::MemOverlapStatus::TooHard && are_both_mutated &&
+                              !is_same && written.flat < other.flat;
+    if (status == at::MemOverlapStatus::Partial ||
+        (needs_a_look && share_a_byte(call.inputs, written, other))) {
+      refuse(written.input, "partly overlaps '" + name + "'");
     }
   });
 }

@@ -3,6 +3,8 @@
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 
+#include <numeric>
+
 #include "hosts/torch/dispatch.h"
 #include "hosts/torch/embedder.h"
 #include "hosts/torch/gradients.h"
@@ -102,6 +104,12 @@ class RuleApplication {
       const TensorSpec& spec = signature_.inputs[owners[k]];
       const size_t start = inputs_.start(owners[k]), length = inputs_.length(owners[k]);
       if (returned[k].empty()) continue;
+      if (!spec.list && rule_.function != nullptr && rule_.function->signature().has_shaped_lists) {
+        // All positions of the lists share this tensor, and each gives a part of its gradient.
+        if (tape_.needed[start] == '1')
+          gradients[start] = reduce(spec, tape_.metas[start], total(returned[k]));
+        continue;
+      }
       if (returned[k].size() != length) {
         throw CallError(c10::str("its backward returned ", returned[k].size(), " gradients for '",
                                  spec.name, "', but must return ", length));
@@ -112,6 +120,12 @@ class RuleApplication {
       }
     }
     return gradients;
+  }
+
+  static at::Tensor total(at::TensorList parts) {
+    return std::accumulate(
+        parts.begin() + 1, parts.end(), parts[0],
+        [](const at::Tensor& sum, const at::Tensor& part) { return sum.add(part); });
   }
 
   // Sums over the axes along which the input was broadcast.
