@@ -61,13 +61,18 @@ def _as_numbers(x: X, dtype: Any) -> X:
     return x.long() if kind(x) == "bool" else x
 
 
+def _as_asked(total: X, dtype: Any) -> X:
+    """A total of bools is an integer, unless `dtype=` asks for a bool."""
+    return converted(total, dtype) if dtype in (bool, torch.bool) else total
+
+
 def squared_size(x: X) -> X:
     return x.real * x.real + x.imag * x.imag if kind(x) == "complex" else x * x
 
 
 @row("sum")
 def sum_(x: X, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> X:
-    return reduced(_as_numbers(x, dtype), dim, keepdim, to.sum)
+    return _as_asked(reduced(_as_numbers(x, dtype), dim, keepdim, to.sum), dtype)
 
 
 @row()
@@ -91,7 +96,7 @@ def prod(x: X, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> 
     x = _as_numbers(x, dtype)
     for axis in sorted(axes_of(dim, len(x.shape)), reverse=True):
         x = _last(_running(x, axis, lambda before, own: before * own, 1), axis, keepdim)
-    return x
+    return _as_asked(x, dtype)
 
 
 def _last(running: X, axis: int, keepdim: bool) -> X:

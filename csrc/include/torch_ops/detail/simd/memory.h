@@ -116,7 +116,7 @@ TORCH_OPS_INLINE V load_registers(const S* p, const M& mask, Indices<R...>) {
 
 template <class V, class S>
 TORCH_OPS_INLINE V load(const S* p, const MaskOf<V>& mask) {
-  constexpr bool are_maskable_halves = kHalfWidth<S> && kRegisterBytes == 64 && V::kWidth == 16;
+  constexpr bool are_maskable_halves = native::kMaskedHalves && kHalfWidth<S> && V::kWidth == 16;
   if constexpr (kMaskable<V, S> || are_maskable_halves) {
     return load_registers<V>(p, mask_for<typename V::Element>(mask), typename V::Each{});
   } else {
