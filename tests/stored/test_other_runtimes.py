@@ -19,14 +19,19 @@ GRAPHS = "import checks; checks.graphs({!r}, ['grad', 'vmap', 'second', 'jvp'])"
 # Each keeps the mathematics. The last makes the gradient of `exp(a) + b` read `b` as well.
 CHANGES = [
     ("formula/formula.cpp", "needs at least one element", "needs an element"),
-    ("formula/operations.cpp", "plain<Prim::Sin>", "sine_of_negative"),
     (
         "formula/operations.cpp",
-        "template <Prim kPrim>\nValue swapped",
-        "Value sine_of_negative(Program&, const Values& x) { return -apply(Prim::Sin, {-x[0]}); }\n"
-        "template <Prim kPrim>\nValue swapped",
+        "  return apply(*prim, promoted(",
+        "  if (*prim == Prim::Sin) {\n"
+        "    return -apply(*prim, {-promoted(name, std::move(operands), 1, Type::Real)[0]});\n"
+        "  }\n"
+        "  return apply(*prim, promoted(",
     ),
-    ("ir/primitives.cpp", '"+",  1,  RULE(g)', '"+", 1, RULE(g * one(g) + (y[k] - y[k]) * g)'),
+    (
+        "ir/primitives.cpp",
+        "VALUE(a + b), RULE(g)",
+        "VALUE(a + b), RULE(g * one(g) + (y[k] - y[k]) * g)",
+    ),
 ]
 
 

@@ -9,6 +9,9 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <array>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "hosts/torch/call.h"
 
@@ -82,12 +85,23 @@ bool multiplies_bfloat16() {
 #endif
 }
 
+#ifdef __x86_64__
+// Clang 14's __builtin_cpu_supports does not know it.
+bool has_amx() {
+  static const bool is_present = [] {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (d >> 24 & 1) != 0;
+  }();
+  return is_present;
+}
+#endif
+
 // Whether torch.set_float32_matmul_precision would round the operands here. No guard stops that.
 bool rounds_float32() {
   const at::Float32Precision precision =
       at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
 #ifdef __x86_64__
-  if (precision == at::Float32Precision::TF32) return __builtin_cpu_supports("amx-tile") != 0;
+  if (precision == at::Float32Precision::TF32) return has_amx();
 #endif
   return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
 }

@@ -79,7 +79,7 @@ class ProductStager {
   void run() {
     expose_contractions();
     stage_once(
-        "product", [this](Value node) { return is_real_sum(node) ? as_free_sum(node) : Value(); },
+        "product", [](Value node) { return is_real_sum(node) ? as_free_sum(node) : Value(); },
         [this](Value sum) { return !contractions_in(sum).empty(); });
     std::vector<Store> stores;
     std::vector<Contraction> contractions;

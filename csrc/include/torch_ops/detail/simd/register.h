@@ -257,7 +257,7 @@ TORCH_OPS_INLINE Raw<uint16_t, kLanes<V>> to_half(V x) {
 // Whether the masked accesses below are instructions. They move lanes as wide as the mask's.
 inline constexpr bool kMaskedMemory = kRegisterBytes >= 32;
 // AVX-512 can also load 16-bit lanes under a mask of 32-bit ones.
-#ifdef __AVX512BW__
+#ifdef TORCH_OPS_AVX512
 inline constexpr bool kMaskedHalves = kRegisterBytes == 64;
 #else
 inline constexpr bool kMaskedHalves = false;
