@@ -17,10 +17,13 @@ struct Writer {
 };
 
 // Each task, and each step of a loop that is not summed in registers, must have its own elements.
-bool writes_plane_once(const Program& program, const Statement& tasks, const Values& loops,
+bool writes_plane_once(const Tree& tree, const Statement& tasks, const Statement& phase,
                        const Write& write) {
+  const Values loops = Nest(phase).loops();
+  if (indexed_depth(write, loops) < loops.size() && !gets_total(tree, tasks, phase, write))
+    return false;
   const auto is_indexed = [&write](Value loop) { return !loop || any_uses(write.indices, loop); };
-  return fills_plane(program, write) && sums_in_registers(write, loops) &&
+  return fills_plane(tree.program, write) && sums_in_registers(write, loops) &&
          std::all_of(tasks.variables.begin(), tasks.variables.end(), is_indexed) &&
          is_indexed(tasks.as<Tasks>()->tiled);
 }
@@ -129,10 +132,9 @@ void initialize(Tree& tree) {
     }
     for (Statement& phase : tasks.body) {
       if (!phase.as<Phase>()) continue;
-      const Values loops = Nest(phase).loops();
       for (Write* write : writes_in(phase.body)) {
         writers[write->buffer].push_back(
-            {write, &phase, writes_plane_once(program, tasks, loops, *write)});
+            {write, &phase, writes_plane_once(tree, tasks, phase, *write)});
       }
     }
   }

@@ -34,6 +34,10 @@ void place_buffers(Tree& tree);
 // First afterwards: those have become assignments.
 void sum_in_registers(Tree& tree);
 
+// Whether that pass keeps the write, which is in that phase, in a total.
+bool gets_total(const Tree& tree, const Statement& tasks, const Statement& phase,
+                const Write& write);
+
 // A total of `combine` over the points of `loops`.
 Total new_total(Tree& tree, Combine combine, Type type, Order order, const Values& loops);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "ir/affine.h"
@@ -35,7 +36,7 @@ Block with_loops(const Nest& nest, Block leaves, std::map<size_t, std::vector<To
   return block;
 }
 
-void sum_phase(Tree& tree, Statement& phase) {
+void sum_phase(Tree& tree, const Statement& tasks, Statement& phase) {
   Nest nest(phase);
   const Values loops = nest.loops();
   const Value always = tree.program.graph->boolean(true);
@@ -45,8 +46,7 @@ void sum_phase(Tree& tree, Statement& phase) {
     if (write == nullptr) continue;
     const size_t depth = indexed_depth(*write, loops);
     const bool is_first = write->mode == Write::Mode::First;
-    // A GPU's teams merge their totals once, at the end of a phase.
-    if (depth == loops.size() || (depth > 0 && tree.target.is_gpu)) {
+    if (!gets_total(tree, tasks, phase, *write)) {
       // A first write must be made everywhere, and a vector is faster to write without a mask.
       if (is_first || (!tree.target.is_gpu && fills_plane(tree.program, *write))) {
         write->value = guarded_value(*write);
@@ -69,6 +69,20 @@ void sum_phase(Tree& tree, Statement& phase) {
 
 }  // namespace
 
+bool gets_total(const Tree& tree, const Statement& tasks, const Statement& phase,
+                const Write& write) {
+  const Values loops = Nest(phase).loops();
+  const size_t depth = indexed_depth(write, loops);
+  if (depth == loops.size()) return false;
+  if (!tree.target.is_gpu || depth == 0) return true;
+  // A GPU's teams merge their totals once, at the end of a phase. A thread that runs steps has no
+  // team, and may keep totals inside its loops if all are at one depth.
+  const std::vector<const Write*> writes = writes_in(phase.body);
+  return runs_steps(tasks) && std::all_of(writes.begin(), writes.end(), [&](const Write* other) {
+           return indexed_depth(*other, loops) == depth;
+         });
+}
+
 Total new_total(Tree& tree, Combine combine, Type type, Order order, const Values& loops) {
   double terms = 1;
   for (const Value loop : loops)
@@ -80,7 +94,7 @@ Total new_total(Tree& tree, Combine combine, Type type, Order order, const Value
 void sum_in_registers(Tree& tree) {
   for (Statement& tasks : tree.body) {
     for (Statement& phase : tasks.body) {
-      if (phase.as<Phase>()) sum_phase(tree, phase);
+      if (phase.as<Phase>()) sum_phase(tree, tasks, phase);
     }
   }
 }

@@ -137,6 +137,15 @@ def linear_row(x, gate):
     return to.recurrence(x.shape, lambda y, t: to.sigmoid(gate[t]) * y[t - 1] + x[t], 0.5)
 
 
+@lib.formula("[t, c], [c, n] -> [c]", boundary="circular")
+def sums_inside_steps(x, w):
+    def step(t, h):
+        total = lambda c, j: to.sum(w.shape[1], lambda k: w[c, k + j] * to.sin(h[c] + k))
+        return (lambda c: to.tanh(x[t, c] + to.amin(12, lambda j: total(c, j) + j / 8))), None
+
+    return to.scan(x.shape[0], step, x[0])[0]
+
+
 @lib.formula("[h, w], [h, w] -> [h, w]", boundary="circular")
 def field_in_time(start, rate, steps: int):
     def step(t, u):
@@ -251,6 +260,7 @@ CASES = {
     "rows-packs": Case(rows, [(11, 24), (24,)]),
     "rows-registers": Case(rows, [(5, 516), (516,)]),
     "field-packs": Case(field_in_time, [(19, 12), (19, 12)], attributes={"steps": 7}),
+    "sums-in-steps": Case(sums_inside_steps, [(5, 7), (7, 13)]),
     "row": Case(linear_row, [(2, 1003), (1003,)]),
     "field": Case(field_in_time, [(19, 21), (19, 21)], attributes={"steps": 7}),
 }

@@ -25,8 +25,9 @@ WITH_STATE = range(FIRST_WITH_STATE, FIRST_WITH_STATE + 2000)
 # 131 and 266 have caught a wrong number: a scan that started from a recurrence.
 QUICK_WITH_STATE = tuple(WITH_STATE[k] for k in (131, 266, 1))
 
-# These have caught a wrong plan: 757 never ended, and the others added to finished steps.
-ONCE_MISPLANNED = tuple(WITH_STATE[k] for k in (479, 507, 757, 1136))
+# These have caught a wrong plan: 757 never ended, 1057 and 1534 kept only the last term of a sum
+# inside a step on CUDA, and the others added to finished steps.
+ONCE_MISPLANNED = tuple(WITH_STATE[k] for k in (479, 507, 757, 1057, 1136, 1534))
 
 WITH_PRODUCTS = range(FIRST_WITH_PRODUCTS, FIRST_WITH_PRODUCTS + 1000)
 # Each motif, and some whose tiles could once not be ordered.

@@ -135,7 +135,8 @@ class Trial:
         Without `can_raise`, as on CUDA where a fault ends the process, no fault is risked.
         """
         expected, faults = self.expected(), self.faults()
-        if faults and not can_raise:
+        # An empty size can make the formula 0 / 0, which has no derivative to compare.
+        if faults and (not can_raise or any(y.isnan().any() for y in expected["value"])):
             return min(faults)
         nearby = None
         floor = OWN_SIZE_FLOORS[dtype] if self.program.has_state else 1
