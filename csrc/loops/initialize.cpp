@@ -12,6 +12,7 @@ namespace {
 
 struct Writer {
   Write* write;
+  const Statement* tasks;
   const Statement* phase;
   bool writes_plane_once;
 };
@@ -28,6 +29,17 @@ bool writes_plane_once(const Tree& tree, const Statement& tasks, const Statement
          is_indexed(tasks.as<Tasks>()->tiled);
 }
 
+// Tasks that run steps never wait for each other, so one could add to another's element before that
+// has started it.
+bool reaches_other_tasks(const Writer& start, const Writer& other) {
+  const auto* tasks = start.tasks->as<Tasks>();
+  if (tasks == nullptr || other.tasks != start.tasks || !runs_steps(*start.tasks)) return false;
+  const Values& own = start.write->indices;
+  return !std::equal(own.begin(), own.end(), other.write->indices.begin(), [&](Value a, Value b) {
+    return a == b || (a != tasks->tiled && !contains(start.tasks->variables, a));
+  });
+}
+
 // The writes that together reach every element before any other does; none if there are no such.
 std::vector<Write*> covering(const Program& program, const Buffer& buffer,
                              const std::vector<Writer>& writers) {
@@ -38,7 +50,10 @@ std::vector<Write*> covering(const Program& program, const Buffer& buffer,
     const Plane plane = plane_of(writer.write->indices);
     if (!writer.writes_plane_once || !have_same_axes(plane, first)) break;
     const auto [entry, is_new] = planes.try_emplace(plane, writer.phase);
-    if (is_new) found.push_back(writer.write);
+    if (!is_new) continue;
+    const auto is_rival = [&](const Writer& other) { return reaches_other_tasks(writer, other); };
+    if (std::any_of(writers.begin(), writers.end(), is_rival)) return {};
+    found.push_back(writer.write);
   }
   // The writes of one phase take turns, so another there could come before a first one.
   const bool is_alone = std::all_of(writers.begin(), writers.end(), [&](const Writer& writer) {
@@ -128,13 +143,14 @@ void initialize(Tree& tree) {
     if (tasks.as<MatrixProduct>()) {
       Write* product = tasks.body[0].as<Write>();
       writers[product->buffer].push_back(
-          {product, &tasks, product->guard.is_constant(1) && fills_plane(program, *product)});
+          {product, &tasks, &tasks,
+           product->guard.is_constant(1) && fills_plane(program, *product)});
     }
     for (Statement& phase : tasks.body) {
       if (!phase.as<Phase>()) continue;
       for (Write* write : writes_in(phase.body)) {
         writers[write->buffer].push_back(
-            {write, &phase, writes_plane_once(tree, tasks, phase, *write)});
+            {write, &tasks, &phase, writes_plane_once(tree, tasks, phase, *write)});
       }
     }
   }

@@ -357,6 +357,45 @@ def test_forward_mode_of_a_short_scan_inside_a_scan():
     assert_close(*(torch.func.jvp(f, (w,), (tangent,)) for f in (powers, plain)))
 
 
+OTHER_CHANNELS = {
+    "one": lambda t, c, n: n - 1 - t,
+    "mirrored": lambda t, c, n: n - 1 - c,
+    "neighbour": lambda t, c, n: (c + 1) % n,
+}
+
+
+@pytest.mark.parametrize("name", OTHER_CHANNELS)
+def test_independent_channels_that_read_or_record_into_others(name, device):
+    """Each task runs all the steps of its channels, so a later one must not undo an earlier one."""
+    other = OTHER_CHANNELS[name]
+
+    @lib.formula("[m, n] -> [m, n], [m, n]", name=f"reaches_{name}")
+    def op(x):
+        m, n = x.shape
+
+        def step(t, h):
+            new = to.stage(n, lambda c: to.tanh(h[c] * x[t, c] * to.sin(x[t, other(t, c, n)]) + 1))
+            return new, (new, to.scatter_add(new, n, lambda c: (other(t, c, n), h[c] / n)))
+
+        return to.scan(m, step, to.stage(n, lambda c: 0.75))[1]
+
+    def plain(x):
+        n = x.shape[1]
+        h, records, c = torch.full_like(x[0], 0.75), [], torch.arange(n)
+        for t, row in enumerate(x):
+            at = other(t, c, n) + 0 * c
+            h, before = torch.tanh(h * row * row[at].sin() + 1), h
+            records.append((h, h.index_add(0, at, before / n)))
+        return tuple(map(torch.stack, zip(*records)))
+
+    x, seeds = doubles(40, 1100), (doubles(40, 1100), doubles(40, 1100))
+    results, expected = op(x), plain(x)
+    assert_close(results, expected)
+    for used in (1, 2):
+        pull_back = lambda y, k=used: torch.autograd.grad(y[:k], x, seeds[:k], retain_graph=True)
+        assert_close(pull_back(results), pull_back(expected))
+
+
 def test_an_exported_program_and_numpy():
     class Model(torch.nn.Module):
         def forward(self, a, b):
