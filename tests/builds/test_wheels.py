@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.formulas.test_manual import DOCS
 from torch_ops._build import LEVELS, native
 from torch_ops._build.levels import usable_levels
 from torch_ops._core.loader import RUNTIME_FOLDER
@@ -202,6 +203,29 @@ def test_the_wheels_library_defines_the_operators_by_itself(site, without_tools)
         agree(torch.ops.fastops.leaky_relu, F.leaky_relu, [x], order=2)
         assert "torch_ops" not in sys.modules
     """)
+
+
+def test_the_manuals_call_from_cpp(site, tmp_path):
+    (call,) = re.findall(r"```cpp\n(.*?)```", (DOCS / "packaging.md").read_text(), re.S)
+    program = f"""
+        #include <ATen/core/dispatch/Dispatcher.h>
+        #include <ATen/ops/ones.h>
+        #include <dlfcn.h>
+        #include <cstdio>
+        int main() {{
+          at::Tensor a = at::ones({{1}}), b = at::ones({{1}});
+          {call.replace("site-packages", str(site)).replace("mypkg", "fastops")}
+          std::printf("%.9g", stack[0].toTensor().item<double>());
+        }}
+    """
+    (tmp_path / "page.cpp").write_text(program)
+    root = Path(torch.__file__).parent
+    command = ["c++", "-std=c++20", f"-I{root}/include", "page.cpp", "-Wl,--no-as-needed"]
+    for folder in (root / "lib", RUNTIME_FOLDER):
+        command += [f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    subprocess.run([*command, "-ltorch_ops", "-ltorch_cpu", "-lc10"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output([tmp_path / "a.out"])
+    assert float(printed) == pytest.approx(torch.ones(()).sigmoid().item())
 
 
 @pytest.mark.slow
