@@ -1,5 +1,6 @@
 """Attempts to get a stale result from a fused function, and what a new call costs."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -17,6 +18,7 @@ from torch.testing import assert_close
 
 import torch_ops as to
 from torch_ops._fuse import fused as fused_module
+from torch_ops._fuse.recorder import Recorder
 
 SCALE, OFFSET = 2.0, torch.zeros(3)
 
@@ -232,6 +234,47 @@ def test_memory_is_bounded_and_no_argument_is_kept(ops, monkeypatch):
     held = [weakref.ref(x) for x in map(torch.ones, range(2, 20)) if fused(x) is not None]
     gc.collect()
     assert len(fused._plans) == 5 and not any(reference() is not None for reference in held)
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient * ctx.saved_tensors[0]
+
+
+def with_a_mask(x):
+    y, mask = x * x, x > 0
+    y[mask] = x[mask].sin()
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * x.exp() / x.shape[0],
+        lambda x: (x * x).sin_()[1:].relu_(),
+        lambda x: Square.apply(x * x).sin(),
+        with_a_mask,
+        lambda x: (x * x).sum().item(),
+    ],
+    ids=["saved for the backward", "written", "a written backward", "a mask", "refused"],
+)
+def test_a_trace_with_gradients_is_freed(function):
+    def traces_alive():
+        gc.collect()
+        return sum(type(thing) is Recorder for thing in gc.get_objects())
+
+    fused, x = to.fuse(function), torch.ones(9, requires_grad=True)
+    held, before = weakref.ref(x), traces_alive()
+    with contextlib.suppress(to.FuseError):
+        fused(x)
+    del x
+    assert traces_alive() <= before and held() is None
 
 
 def test_two_threads():

@@ -325,3 +325,11 @@ class Recorder:
         record.drop_unused()
         record.take_numbers(self.steady)
         return record
+
+    def close(self) -> None:
+        """Lets go of every tensor.
+
+        Proxies point back here, and autograd saves them in C++, where Python's collector finds no
+        cycles. So the caller's tensors would otherwise never be freed.
+        """
+        self.inputs, self._known, self.read_constants, self.selections = {}, {}, [], None

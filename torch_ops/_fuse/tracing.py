@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
@@ -52,9 +52,9 @@ class Tracer:
         self.lock = threading.RLock()
 
     def plan(self, args: Any, kwargs: Any) -> Plan:
-        with _out_of_sight():
+        with _out_of_sight(), closing(Recorder(self.sharded)) as recorder:
             _, tensors, kept = self._survey(args, kwargs)
-            recorder, structure, results = self._run(args, kwargs, kept)
+            structure, results = self._run(recorder, args, kwargs, kept)
             positions = {id(x): k for k, x in enumerate(tensors)}
             outputs: list[Tensor] = []
             with recording(recorder), recorder.quiet():
@@ -79,8 +79,10 @@ class Tracer:
             plan.returns(structure, leaves, positions)
             return plan
 
-    def _run(self, args: Any, kwargs: Any, kept: Sequence[Any]) -> tuple[Recorder, Any, list[Any]]:
-        recorder, proxies = Recorder(self.sharded), {}
+    def _run(
+        self, recorder: Recorder, args: Any, kwargs: Any, kept: Sequence[Any]
+    ) -> tuple[Any, list[Any]]:
+        proxies: dict[int, Tensor] = {}
 
         def stand_in(x: Any) -> Any:
             if isinstance(x, Tensor) and id(x) not in proxies:
@@ -104,7 +106,7 @@ class Tracer:
             reason = f"it leaves a traced tensor in `{names[0]}`. Return it, or write in place"
             raise refusal(self._name, reason)
         results, structure = pytree.tree_flatten(result, _is_size)
-        return recorder, structure, results
+        return structure, results
 
     def _leaf(self, recorder: Recorder, y: Any, outputs: list[Tensor]) -> tuple[str, Any]:
         if not isinstance(y, Tensor):
