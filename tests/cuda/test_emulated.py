@@ -72,6 +72,10 @@ def test_faults_and_launches():
     )
 
 
+def test_linear_rows():
+    assert_passes("plain", "pytest", "-q", "tests/formulas/test_linear_rows.py", "-m", "not cuda")
+
+
 def test_hand_written_kernels():
     assert_passes("sanitized", "pytest", "-q", "tests/cuda/gpu_handwritten.py")
 

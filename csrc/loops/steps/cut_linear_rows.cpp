@@ -1,6 +1,6 @@
 // A row h[t] = a[t] * h[t - 1] + b[t] would keep one thread of a GPU busy for all its n steps. But
 // a block of such steps is again a product and a sum. So the row is cut into √n blocks, and three
-// short recurrences take its place: each block's product and sum, the value that each block starts
+// short loops take its place: each block's product and sum, the value that each block starts
 // from, and each block's steps from there.
 #include <algorithm>
 
@@ -17,22 +17,32 @@ namespace {
 struct Line {
   Value factor;
   Value rest;
+  Value depends;   // false where a `where` drops the carried value, even one that is NaN
+  Value has_rest;  // false where `rest` is a zero that stands for no term at all
 };
+
+// A block's product is trusted while it stays between this and its inverse. Both fit float32.
+constexpr double kLargestProduct = 1e30;
 
 // The value as a line in `carried`, if it is one.
 std::optional<Line> as_line(Value value, Value carried) {
   Graph& graph = value.graph();
   const Value zero = graph.real(0);
-  std::map<Value, Line> lines = {{carried, {graph.real(1), zero}}};
+  const Value yes = graph.boolean(true);
+  const Value no = graph.boolean(false);
+  std::map<Value, Line> lines = {{carried, {graph.real(1), zero, yes, no}}};
   const auto varies = [&lines](Value node) { return lines.count(node) != 0; };
-  const auto of = [&](Value node) { return varies(node) ? lines.at(node) : Line{zero, node}; };
-  // A zero here stands for no term at all, so it must not meet an infinity.
+  const auto of = [&](Value node) {
+    return varies(node) ? lines.at(node) : Line{zero, node, no, yes};
+  };
+  // A term that is not there must not meet an infinity.
   const auto both = [&](const Line& line, const std::function<Value(Value)>& change) {
     return Line{line.factor == zero ? zero : change(line.factor),
-                line.rest == zero ? zero : change(line.rest)};
+                select(line.has_rest, change(line.rest), zero), line.depends, line.has_rest};
   };
   const auto plus = [](const Line& a, const Line& b) {
-    return Line{a.factor + b.factor, a.rest + b.rest};
+    return Line{a.factor + b.factor, a.rest + b.rest, a.depends | b.depends,
+                a.has_rest | b.has_rest};
   };
   for (const Value node : topological({value})) {
     if (std::none_of(node.operands().begin(), node.operands().end(), varies)) continue;
@@ -49,8 +59,11 @@ std::optional<Line> as_line(Value value, Value carried) {
       const Line negated = both(of(node.operands().back()), [](Value part) { return -part; });
       lines[node] = node.is(Prim::Sub) ? plus(of(node[0]), negated) : negated;
     } else if (node.is(Prim::Select)) {
-      lines[node] = {select(node[0], of(node[1]).factor, of(node[2]).factor),
-                     select(node[0], of(node[1]).rest, of(node[2]).rest)};
+      const Line a = of(node[1]);
+      const Line b = of(node[2]);
+      const auto pick = [&](Value x, Value y) { return (node[0] & x) | (~node[0] & y); };
+      lines[node] = {select(node[0], a.factor, b.factor), select(node[0], a.rest, b.rest),
+                     pick(a.depends, b.depends), pick(a.has_rest, b.has_rest)};
     } else {
       return std::nullopt;
     }
@@ -66,20 +79,12 @@ class RowCutter {
   void run() {
     if (!find_carried_load()) return;
     const size_t buffers = program_.buffers.size();
-    const std::optional<Line> line = as_line(stored_in_circle(carried_.integer()), carried_);
+    const Value stored = stored_in_circle(carried_.integer());
+    const std::optional<Line> line = as_line(stored, carried_);
     if (!line) return program_.buffers.resize(buffers);
 
-    // What a step loads is what the one before stored, and what other stores did.
-    const Value before = step_ + graph_.integer(is_reversed_ ? 1 : -1);
-    const Value has_before = in_range(before, step_[1]);
-    const Value exists = in_range(carried_[0], program_.buffers[carried_.integer()].shape[0]);
-    const auto of_before = [&](Value part) {
-      return select(has_before & exists, substitute(part, {{step_, before}}), graph_.real(0));
-    };
-    const Value row =
-        add_blocks({of_before(line->factor), of_before(line->rest) + stored_outside(carried_)});
-    Rewriter rewriter(graph_,
-                      [&](Value old, const Values&) { return old == carried_ ? row : Value(); });
+    const Value row = add_blocks(stored, *line);
+    Rewriter rewriter = carrying(row);
     for (const size_t k : circle_)
       program_.stores[k] = transform(program_.stores[k], std::ref(rewriter));
     program_.stores.insert(program_.stores.end(), added_.begin(), added_.end());
@@ -165,23 +170,64 @@ class RowCutter {
     return program_.add_buffer(std::move(buffer));
   }
 
-  // y[i, ...] = line.factor * y[i - 1, ...] + line.rest, where y[-1, ...] is `start`.
-  int64_t add_recurrence(const std::string& name, const Values& cell, const Line& line,
-                         Value start) {
+  Rewriter carrying(Value value) const {
+    return Rewriter(graph_, [this, value](Value old, const Values&) {
+      return old == carried_ ? value : Value();
+    });
+  }
+
+  // y[i, ...] = next(y[i - 1, ...]), where y[-1, ...] is `start`.
+  int64_t add_recurrence(const std::string& name, const Values& cell, Value start,
+                         const std::function<Value(Value)>& next) {
     const int64_t buffer = add_buffer(name, extents_of(cell));
     Values previous = cell;
     previous[0] = cell[0] - graph_.integer(1);
     const Value before =
         select(in_range(previous[0], cell[0][1]), program_.load(buffer, previous), start);
-    // A block's product can overflow although the row stays zero.
-    const Value product = select(equal(before, graph_.real(0)), before, line.factor * before);
-    added_.push_back(program_.assignment(
-        buffer, cell, (cell.size() == 1 ? product : line.factor * before) + line.rest));
+    added_.push_back(program_.assignment(buffer, cell, next(before)));
     return buffer;
   }
 
-  // The carried value at `step_`, from recurrences over blocks.
-  Value add_blocks(const Line& line) {
+  // The value at the end of each block, from steps that are both `line` and `next`.
+  int64_t add_ends(const Values& cell, const Line& line, const std::function<Value(Value)>& next) {
+    const Value zero = graph_.real(0);
+    const Value one = graph_.real(1);
+    // The sign of a block's product, which is zero once a step has dropped the block's start.
+    const int64_t signs = add_recurrence("signs", cell, one, [&](Value before) {
+      return select(line.depends, select(less(line.factor, zero), -before, before), zero);
+    });
+    // Until then, a sum of zero stands for no term at all, so it must not meet an infinity.
+    const int64_t sums = add_recurrence("sums", cell, zero, [&](Value sum) {
+      const Value is_empty = equal(sum, zero) & not_equal(program_.load(signs, cell), zero);
+      return select(is_empty, line.rest, next(sum));
+    });
+    const auto size_of = [](Value value) { return apply(Prim::Abs, {value}); };
+    const auto log_of = [&](Value value) { return apply(Prim::Log, {size_of(value)}); };
+    // A product can overflow or underflow although the row does not. It is then zero from there on,
+    // and its logarithm and sign take over.
+    const int64_t products = add_recurrence("products", cell, one, [&](Value before) {
+      const Value product = line.factor * before;
+      const Value is_trusted = less(graph_.real(1 / kLargestProduct), size_of(product)) &
+                               less(size_of(product), graph_.real(kLargestProduct));
+      return select(is_trusted, product, zero);
+    });
+    const int64_t logs = add_recurrence("logs", cell, zero,
+                                        [&](Value before) { return before + log_of(line.factor); });
+
+    const Values block = variables_over(graph_, {cell[1][1]});
+    const auto last = [&](int64_t buffer) {
+      return program_.load(buffer, {cell[0][1] - graph_.integer(1), block[0]});
+    };
+    return add_recurrence("ends", block, zero, [&](Value start) {
+      const Value size = apply(Prim::Exp, {last(logs) + log_of(start)});
+      const Value by_logs = last(signs) * select(less(start, zero), -size, size);
+      const Value kept = select(equal(last(products), zero), by_logs, last(products) * start);
+      return select(equal(last(signs), zero), zero, kept) + last(sums);
+    });
+  }
+
+  // The carried value at `step_`, from recurrences over blocks. Each step stores `stored`.
+  Value add_blocks(Value stored, const Line& line) {
     const Value one = graph_.integer(1);
     const Value zero = graph_.real(0);
     const Value steps = apply(Prim::Maximum, {step_[1], one});
@@ -189,17 +235,23 @@ class RowCutter {
     const Value blocks = apply(Prim::FloorDiv, {steps + length - one, length});
     const auto in_order = [&](Value step) { return is_reversed_ ? step_[1] - one - step : step; };
 
+    // What a step loads is what the one before stored, and what other stores did.
     const Values cell = variables_over(graph_, {length, blocks});
-    const Values own =
-        substitute({line.factor, line.rest}, {{step_, in_order(cell[1] * length + cell[0])}});
-    const int64_t products = add_recurrence("products", cell, {own[0], zero}, graph_.real(1));
-    const int64_t sums = add_recurrence("sums", cell, {own[0], own[1]}, zero);
-    const Values block = variables_over(graph_, {blocks});
-    const Values last = {length - one, block[0]};
-    const int64_t ends = add_recurrence(
-        "ends", block, {program_.load(products, last), program_.load(sums, last)}, zero);
-    const int64_t row =
-        add_recurrence("blocks", cell, {own[0], own[1]}, program_.load(ends, {cell[1] - one}));
+    const Value own = in_order(cell[1] * length + cell[0]);
+    const Value before = own + graph_.integer(is_reversed_ ? 1 : -1);
+    const Value exists = in_range(carried_[0], program_.buffers[carried_.integer()].shape[0]);
+    const Value has_before = in_range(before, step_[1]) & substitute(exists, {{step_, own}});
+    const Value given = substitute(stored_outside(carried_), {{step_, own}});
+    const auto of_before = [&](Value part) {
+      return select(has_before, substitute(part, {{step_, before}}), zero);
+    };
+    const auto next = [&](Value value) { return of_before(carrying(value)(stored)) + given; };
+    const Line own_line = {of_before(line.factor), of_before(line.rest) + given,
+                           has_before & substitute(line.depends, {{step_, before}}),
+                           graph_.boolean(true)};
+
+    const int64_t ends = add_ends(cell, own_line, next);
+    const int64_t row = add_recurrence("blocks", cell, program_.load(ends, {cell[1] - one}), next);
     const Value place = in_order(step_);
     return program_.load(
         row, {apply(Prim::FloorMod, {place, length}), apply(Prim::FloorDiv, {place, length})});
