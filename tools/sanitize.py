@@ -22,7 +22,8 @@ SANITIZE = [
     "-fno-sanitize-recover=all",
     "-g1",
 ]
-TESTS = ["tests/formulas", "tests/test_schedules.py"]
+# The page on debugging reads outside a tensor on purpose.
+TESTS = ["tests/formulas", "tests/test_schedules.py", "-k", "not debugging.md", "-n", "auto"]
 
 
 def main(arguments: list[str]) -> int:
