@@ -13,6 +13,7 @@ void bind_entry(pybind11::module_& module);
 void bind_programs(pybind11::module_& module);
 void bind_formula(pybind11::module_& module);
 void bind_shards(pybind11::module_& module);
+void bind_divert(pybind11::module_& module);
 void bind_survey(pybind11::module_& module);
 void bind_hosts(pybind11::module_& module);
 

@@ -12,4 +12,5 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   torch_ops::bind_embedder(module);
   torch_ops::bind_survey(module);
   torch_ops::bind_hosts(module);
+  torch_ops::bind_divert(module);
 }

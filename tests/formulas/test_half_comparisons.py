@@ -60,10 +60,13 @@ def test_a_gradient_takes_the_forwards_side(dtype, device):
     def kinked(x, limit: float):
         return torch.where(x > limit, 2 * x, x) + x.clamp(min=0.7) + x.float() * 4
 
+    def plain(x, limit):  # from PyTorch 2.14 on, its own clamp has another slope at the bound
+        return torch.where(x > limit, 2 * x, x) + torch.where(x >= 0.7, x, 0.7) + x.float() * 4
+
     x = torch.tensor([0.1, 0.3, 0.7], dtype=dtype, requires_grad=True)
     op = lib.formula(kinked)
     for limit in (0.1, 0.3, 0.7):
-        got, expected = (torch.autograd.grad(f(x, limit).sum(), x) for f in (op, kinked))
+        got, expected = (torch.autograd.grad(f(x, limit).sum(), x) for f in (op, plain))
         assert_close(got, expected, rtol=0, atol=0)
 
 

@@ -35,6 +35,7 @@ COUNT_BOOLS = {"clamp_min", "clamp_max", "sign", "sgn"}
 # A formula promotes dtypes, computes in int64 and takes empty channels, where PyTorch raises.
 LENIENT = re.compile(
     "Float and Int|should be the same|without overflow|0 dim batch|positive length"
+    "|(HxW|channels) to be greater than 0"
 )
 
 

@@ -47,6 +47,15 @@ class Softmax(torch.autograd.Function):
         return inner * scale, inner * x
 
 
+class Shrunk(torch.autograd.Function):
+    forward = staticmethod(lambda x, share=0.25: x * 2)
+    setup_context = staticmethod(lambda ctx, inputs, _: setattr(ctx, "share", inputs[1]))
+    backward = staticmethod(lambda ctx, grad: (grad * ctx.share, None))
+
+
+shrunk = Shrunk.apply
+
+
 def frozen_scale(x, y):
     with torch.no_grad():
         scale = x.abs().amax(-1, keepdim=True) * y[0]
@@ -104,6 +113,7 @@ def in_recurrence(x, y):
 
 FUNCTIONS = {
     "surrogate": lambda x, y: Spike.apply(x * y, 3.0) * x,
+    "looked up earlier": lambda x, y: shrunk(x * y).sin() * shrunk(y, share=3),
     "whole gradient": lambda x, y: (z := Clipped.apply(y)) * x + z.sin(),
     "saved output": lambda x, y: (z := Softmax.apply(x, y))[0] * z[2] + z[1][:, None],
     **{

@@ -145,12 +145,16 @@ def _has_setup(function: Any) -> bool:
 
 
 def positional(function: Any, args: Sequence[X], kwargs: Mapping[str, X]) -> Sequence[X]:
-    if not kwargs:
-        return args
-    skipped = not _has_setup(function)
-    return (
-        inspect.signature(function.forward).bind(*[None] * skipped, *args, **kwargs).args[skipped:]
-    )
+    """`setup_context` gets the forward's defaults too."""
+    if not _has_setup(function):
+        return (
+            inspect.signature(function.forward).bind(None, *args, **kwargs).args[1:]
+            if kwargs
+            else args
+        )
+    bound = inspect.signature(function.forward).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.args
 
 
 def run_forward(function: Any, ctx: Context, inputs: Sequence[X]) -> X:

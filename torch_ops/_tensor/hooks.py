@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch.utils._device import _device_constructors
 
+from .._core.loader import _C
 from .._formula.context import active_recorder, active_trace, current_trace
 from .._formula.values import Traced
 from .trees import leaves
 
 # PyTorch's parser rejects `zeros(n, 3)` with a traced `n` before it looks for an override.
 _MAKERS = {name: getattr(torch, name) for name in ("zeros", "ones", "empty", "rand", "randn")}
-# `Function.apply` ends in `super().apply`, so this also sees one that was looked up earlier.
-_FUNCTION_BASE: Any = torch.autograd.Function.__mro__[1]
+_APPLY = torch._C._FunctionBase.apply  # type: ignore[attr-defined]
 
 _lock = threading.Lock()
 _traces = 0
@@ -36,23 +36,24 @@ def _maker(original: Callable[..., Any]) -> Callable[..., Any]:
     return make
 
 
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+    kwargs = kwargs or {}
     if (recorder := active_recorder()) is not None and not recorder.is_quiet:
         return recorder.apply_function(cls, args, kwargs)
     if active_trace() is not None and current_trace().table.is_traced((args, kwargs)):
         return current_trace().table.call(cls, args, kwargs)
-    return super(_FUNCTION_BASE, cls).apply(*args, **kwargs)
+    return NotImplemented
 
 
 @contextmanager
 def hooked() -> Iterator[None]:
     global _traces
     with _lock:
-        _traces += 1
-        if _traces == 1:
+        if _traces == 0:
+            _C.divert_apply(_APPLY, _apply)
             _device_constructors()  # caches the makers, and must not get the wrappers
             vars(torch).update({name: _maker(maker) for name, maker in _MAKERS.items()})
-            _FUNCTION_BASE.apply = classmethod(_apply)
+        _traces += 1
     try:
         yield
     finally:
@@ -60,4 +61,4 @@ def hooked() -> Iterator[None]:
             _traces -= 1
             if _traces == 0:
                 vars(torch).update(_MAKERS)
-                del _FUNCTION_BASE.apply
+                _C.divert_apply(_APPLY, None)
