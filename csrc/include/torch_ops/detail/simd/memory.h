@@ -111,7 +111,7 @@ template <class V, class S, class M, int... R>
 TORCH_OPS_INLINE V load_registers(const S* p, const M& mask, Indices<R...>) {
   const auto* const stored = reinterpret_cast<const Stored<S>*>(p);
   return {{decode<V, S>(
-      StoredLanes<V, S>(native::load_masked(stored + R * V::kWidth, mask.reg[R])))...}};
+      StoredLanes<V, S>(native::load_masked(address(stored, R * V::kWidth), mask.reg[R])))...}};
 }
 
 template <class V, class S>
@@ -133,7 +133,7 @@ TORCH_OPS_INLINE void store(S* p, const Pack<E, L, R...>& v, const Mask<L>& mask
   } else if constexpr (kMaskable<V, S> && std::is_same_v<S, E>) {
     using M = native::Signed<typename V::Register>;
     const auto lanes = mask_for<E>(mask);
-    (native::store_masked(p + R * V::kWidth, M(v.reg[R]), lanes.reg[R]), ...);
+    (native::store_masked(address(p, R * V::kWidth), M(v.reg[R]), lanes.reg[R]), ...);
   } else {
     store_by_lane(p, 1, v, lane_bits(mask));
   }
