@@ -132,4 +132,5 @@ def test_only_a_graph_that_can_be_saved_passes_inputs_that_are_not_read():
     backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or graph)
     with pytest.warns(UserWarning, match="boxed"):
         torch.compile(lambda a, b: op(a, b).sum(), backend=backend)(a, b).backward()
-    assert pinned_tensors(graphs[1]) == 2
+    # Older versions do not say that they are compiling, so their graphs might be saved.
+    assert pinned_tensors(graphs[1]) == (2 if torch.__version__ >= "2.13" else 3)

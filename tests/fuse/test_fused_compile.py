@@ -49,6 +49,17 @@ def test_with_static_shapes_it_is_one_operator_and_sees_changes(graphs, monkeypa
         assert not any("sin" in target for target in graphs[-1])
 
 
+def test_a_decorated_method(graphs):
+    class Gain(torch.nn.Module):
+        @to.fuse
+        def forward(self, x):
+            return x.sin() * GAIN
+
+    module, x = Gain(), torch.randn(3, requires_grad=True)
+    step = compiled(lambda x: module(x), graphs, dynamic=False)
+    assert_close_with_gradients(step(x), x.sin() * GAIN, [x])
+
+
 def test_with_symbolic_shapes_and_under_export_pytorch_traces_it(graphs):
     step = compiled(lambda x: scaled(x)[0], graphs, dynamic=True)
     for size in (3, 4):

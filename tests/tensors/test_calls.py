@@ -113,7 +113,7 @@ def in_recurrence(x, y):
 
 FUNCTIONS = {
     "surrogate": lambda x, y: Spike.apply(x * y, 3.0) * x,
-    "looked up earlier": lambda x, y: shrunk(x * y).sin() * shrunk(y, share=3),
+    "looked up earlier": lambda x, y: shrunk(x * y).sin() * shrunk(y, 3),
     "whole gradient": lambda x, y: (z := Clipped.apply(y)) * x + z.sin(),
     "saved output": lambda x, y: (z := Softmax.apply(x, y))[0] * z[2] + z[1][:, None],
     **{

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import torch
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
 from .._core.loader import _C
 from .._formula.context import active_recorder, active_trace
@@ -42,7 +42,8 @@ class Fused:
         self._held_bytes = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_exporting():
+        # Inside torch.compile, PyTorch 2.11 answers `is_exporting()` with True.
+        if torch.compiler._is_exporting_flag:
             return self._function(*args, **kwargs)
         if is_dynamo_compiling():
             return compiling.call(self, args, kwargs)
@@ -72,9 +73,6 @@ class Fused:
         key, tensors, _ = self._survey(args, kwargs)
         return self._add_plan(key, args, kwargs), tensors
 
-    def __get__(self, instance: Any, _owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __repr__(self) -> str:
         return f"<fused {self._function!r}>"
 
@@ -87,6 +85,17 @@ class Fused:
             found = getattr(found, name, None)
         fuse_again = functools.partial(fuse, sharded=sharded)
         return function.__qualname__ if found is self else (fuse_again, (function,))
+
+
+class _FusedFunction(Fused):
+    """It can be a method. A module's own `forward` must not, or PyTorch 2.11 binds it again."""
+
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        if is_dynamo_compiling():  # PyTorch 2.11 cannot trace the making of a method
+            return functools.partial(self, instance)
+        return types.MethodType(self, instance)
 
 
 def _fused_method(owner: Any, name: str, sharded: bool = False) -> Fused:
@@ -115,4 +124,4 @@ def fuse(target: Any = _NO_TARGET, *, sharded: bool = False) -> Any:
             target.forward = Fused(target.forward, type(target).__name__, sharded)
         return target
     name = getattr(target, "__name__", type(target).__name__)
-    return target if isinstance(target, Fused) else Fused(target, name, sharded)
+    return target if isinstance(target, Fused) else _FusedFunction(target, name, sharded)
