@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.formulas.test_manual import DOCS
+from tests.test_pages import blocks_of
 from torch_ops._build import LEVELS, native
 from torch_ops._build.levels import usable_levels
 from torch_ops._core.loader import RUNTIME_FOLDER
@@ -206,7 +206,7 @@ def test_the_wheels_library_defines_the_operators_by_itself(site, without_tools)
 
 
 def test_the_manuals_call_from_cpp(site, tmp_path):
-    (call,) = re.findall(r"```cpp\n(.*?)```", (DOCS / "packaging.md").read_text(), re.S)
+    (call,) = blocks_of("packaging.md", "cpp")
     program = f"""
         #include <ATen/core/dispatch/Dispatcher.h>
         #include <ATen/ops/ones.h>

@@ -145,16 +145,13 @@ def _has_setup(function: Any) -> bool:
 
 
 def positional(function: Any, args: Sequence[X], kwargs: Mapping[str, X]) -> Sequence[X]:
-    """`setup_context` gets the forward's defaults too."""
-    if not _has_setup(function):
-        return (
-            inspect.signature(function.forward).bind(None, *args, **kwargs).args[1:]
-            if kwargs
-            else args
-        )
-    bound = inspect.signature(function.forward).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return bound.args
+    if _has_setup(function):
+        bound = inspect.signature(function.forward).bind(*args, **kwargs)
+        bound.apply_defaults()  # `setup_context` gets those too
+        return bound.args
+    if not kwargs:
+        return args
+    return inspect.signature(function.forward).bind(None, *args, **kwargs).args[1:]
 
 
 def run_forward(function: Any, ctx: Context, inputs: Sequence[X]) -> X:
