@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node=2 train.py [ddp|fsdp]
 """
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -61,6 +62,8 @@ def main(mode="ddp"):
     del model, optimizer, loss
     dist.barrier()
     dist.destroy_process_group()
+    # FSDP's mesh keeps those threads. One that is still busy when Python ends aborts the process.
+    time.sleep(0.1)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,20 @@
 """PyTorch's functional collectives, waited for. A compiled graph can hold them."""
 
+import atexit
+import functools
+import time
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+@functools.cache
+def let_workers_finish_at_exit() -> None:
+    """A gloo thread frees a collective's tensors after it has reported the result, and aborts the
+    process if Python shuts down while it waits for the interpreter's lock. PyTorch offers no way to
+    wait for it: a cached mesh keeps it running even after `destroy_process_group`."""
+    atexit.register(time.sleep, 0.1)
 
 
 def _wait(result: Tensor) -> Tensor:

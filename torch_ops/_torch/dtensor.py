@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from .._core.loader import _C
 from .._core.registry import operators, record_of
 from .callbacks import Results
+from .collectives import let_workers_finish_at_exit
 
 _MODULE = "torch.distributed.tensor"  # slow to import; without it there can be no DTensor
 
@@ -128,6 +129,7 @@ def call_on_shards(definition: _C.Definition, arguments: list[Any]) -> Results |
     if not distributed:
         return None
     _check(definition, tensors, distributed)
+    let_workers_finish_at_exit()
     call = ShardedCall(definition, arguments, distributed[0].device_mesh)
     on_shards = record_of(definition).on_shards
     if on_shards is not None and (outputs := on_shards(call, arguments)) is not None:
