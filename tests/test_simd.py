@@ -44,11 +44,13 @@ QUICK = {"sse2", "avx2", "avx512", "clang-avx2"}
 def run_program(request, tmp_path):
     compiler, runs_on = TARGETS[request.param]
     emulator = [runs_on] if isinstance(runs_on, str) else []
+    # Clang takes the libraries for aarch64 from GCC's cross compiler.
+    needed = [*emulator, "aarch64-linux-gnu-g++"] if emulator else []
     if platform.machine() == "aarch64":
         if not emulator:
             pytest.skip("needs an x86-64 machine")
-        emulator = ["env"]
-    for tool in [compiler[0], *emulator]:
+        emulator, needed = ["env"], []
+    for tool in [compiler[0], *needed]:
         if shutil.which(tool) is None:
             pytest.skip(f"needs {tool}")
 
