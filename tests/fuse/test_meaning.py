@@ -17,8 +17,8 @@ from tests.tensors.test_calls import (
     Spike,
     frozen_scale,
     hidden_write,
+    looked_up_earlier,
     made_buffer,
-    shrunk,
 )
 from tests.tensors.traced import derivatives, tensors_in
 
@@ -93,7 +93,7 @@ FUNCTIONS = {
     "composed in C++": lambda x, y: torch.kron(x, y[None]) + torch.dstack([x, x]).sum(),
     "written in Python": lambda x, y: F.local_response_norm(x[None], 2) + 2 / x - 2**y,
     "surrogate": lambda x, y: Spike.apply(x * y, 3.0) * x + Clipped.apply(y).sin(),
-    "looked up earlier": lambda x, y: shrunk(x * y).sin() * shrunk(y, 3),
+    "looked up earlier": looked_up_earlier,
     "saved output": lambda x, y: (z := Softmax.apply(x, y))[0] * z[2] + z[1][:, None],
     "an operator": lambda x, y: smooth(x * y, 0.25) + torch.ops.under_fuse.smooth(y),
     "a fused function": lambda x, y: to.fuse(torch.sin)(x) * y,

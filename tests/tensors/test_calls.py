@@ -56,6 +56,12 @@ class Shrunk(torch.autograd.Function):
 shrunk = Shrunk.apply
 
 
+def looked_up_earlier(x, y):
+    # In PyTorch 2.11, `apply` takes no keywords.
+    with_share = shrunk(y, share=3) if torch.__version__ >= "2.13" else shrunk(y, 3)
+    return shrunk(x * y).sin() * with_share
+
+
 def frozen_scale(x, y):
     with torch.no_grad():
         scale = x.abs().amax(-1, keepdim=True) * y[0]
@@ -113,7 +119,7 @@ def in_recurrence(x, y):
 
 FUNCTIONS = {
     "surrogate": lambda x, y: Spike.apply(x * y, 3.0) * x,
-    "looked up earlier": lambda x, y: shrunk(x * y).sin() * shrunk(y, 3),
+    "looked up earlier": looked_up_earlier,
     "whole gradient": lambda x, y: (z := Clipped.apply(y)) * x + z.sin(),
     "saved output": lambda x, y: (z := Softmax.apply(x, y))[0] * z[2] + z[1][:, None],
     **{
